@@ -1,0 +1,34 @@
+"""Names and sizes that every part of rsmap shares. Importing this costs nothing."""
+
+from typing import Any, Literal, get_args
+
+from rsmap.errors import OptionError
+
+CHIP = 224
+"""Side of a chip, in network pixels."""
+
+CELL = 8
+"""Side of one cell of the dense head, in network pixels."""
+
+CELLS = CHIP // CELL
+"""Cells along the side of a chip."""
+
+MAX_CLASSES = 250
+"""A map is one byte a pixel, and a few codes are kept for what is not land cover."""
+
+ModelName = Literal["fg_swin_kan"]
+Head = Literal["chip", "dense"]
+Device = Literal["auto", "cpu", "cuda", "mps"]
+Precision = Literal["auto", "fp32", "bf16", "fp16", "int8"]
+Clouds = Literal["auto", "mask", "off"]
+PolygonFormat = Literal["gpkg", "geojson", "fgb", "parquet"]
+
+DEFAULT_MODEL: ModelName = "fg_swin_kan"
+
+
+def check_choice(option: str, value: object, choices: Any) -> None:
+    """Refuse a value that is not in a `Literal` type."""
+    if value not in get_args(choices):
+        raise OptionError(
+            f"Unknown {option} '{value}'. Choose one of: {', '.join(get_args(choices))}."
+        )

@@ -1,0 +1,69 @@
+"""An encoder with one of two heads: a label a chip, or a grid of cells."""
+
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+
+from rsmap.choices import CELLS, Head
+
+
+class Encoder(nn.Module):
+    """Turns images into a list of feature maps, finest first and the final features last."""
+
+    channels: list[int]
+    """Channels of each feature map."""
+
+    trunk_repo: str | None = None
+    """The hub model that this network starts from."""
+
+    def adapt_trunk(self, pretrained: dict[str, Tensor]) -> dict[str, Tensor]:
+        """The hub model's tensors, under this network's names and shapes."""
+        raise NotImplementedError
+
+
+class ChipHead(nn.Module):
+    """Global average pooling and a linear layer: (batch, classes)."""
+
+    def __init__(self, channels: Sequence[int], num_classes: int) -> None:
+        super().__init__()
+        self.score = nn.Linear(channels[-1], num_classes)
+
+    def forward(self, stages: Sequence[Tensor]) -> Tensor:
+        return self.score(stages[-1].mean((2, 3)))
+
+
+class DenseHead(nn.Module):
+    """Adds the last three feature maps on the cell grid: (batch, classes, 28, 28)."""
+
+    def __init__(self, channels: Sequence[int], num_classes: int, width: int = 96) -> None:
+        super().__init__()
+        self.projections = nn.ModuleList(
+            nn.Sequential(nn.LayerNorm(size), nn.Linear(size, width)) for size in channels[-3:]
+        )
+        self.score = nn.Sequential(
+            nn.GELU(),
+            nn.Conv2d(width, width, 3, padding=1),
+            nn.GELU(),
+            nn.Conv2d(width, num_classes, 1),
+        )
+
+    def forward(self, stages: Sequence[Tensor]) -> Tensor:
+        levels = []
+        for project, features in zip(self.projections, stages[-3:], strict=True):
+            level = project(features.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+            if level.shape[-1] != CELLS:
+                level = nn.functional.interpolate(level, (CELLS, CELLS), mode="bilinear")
+            levels.append(level)
+        return self.score(sum(levels[1:], levels[0]))
+
+
+class Classifier(nn.Module):
+    """Normalised images (batch, bands, 224, 224) in, logits out."""
+
+    def __init__(self, encoder: Encoder, head: Head, num_classes: int) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.head = {"chip": ChipHead, "dense": DenseHead}[head](encoder.channels, num_classes)
+
+    def forward(self, image: Tensor) -> Tensor:
+        return self.head(self.encoder(image))

@@ -1,0 +1,80 @@
+"""FG-Swin KANsformer: a DCT module and GSFE before a Swin Transformer whose MLPs are KANs."""
+
+from collections.abc import Sequence
+
+from timm.models import adapt_input_conv
+from timm.models.swin_transformer import SwinTransformer
+from torch import Tensor, nn
+
+from rsmap.choices import CHIP
+from rsmap.models.classifier import Encoder
+from rsmap.models.layers.dct import DctFusion
+from rsmap.models.layers.gsfe import Gsfe
+from rsmap.models.layers.kan import Kan
+
+# Half-width of each stage's spline grid: it holds 98% of the pretrained trunk's activations.
+SPLINE_REACH = (6.0, 6.0, 6.0, 24.0)
+
+
+class FgSwinKan(Encoder):
+    """The defaults are the shipped variant: Swin-T with low-rank splines."""
+
+    trunk_repo = "timm/swin_tiny_patch4_window7_224.ms_in22k_ft_in1k"
+
+    def __init__(
+        self,
+        in_channels: int = 3,
+        *,
+        dct: bool = True,
+        gsfe: bool = True,
+        kan: bool = True,
+        dct_cutoff: float = 0.25,
+        gsfe_width: int = 2,
+        spline_grid: int = 5,
+        spline_rank: int = 8,
+        mlp_ratio: float = 4.0,
+        width: int = 96,
+        depths: Sequence[int] = (2, 2, 6, 2),
+    ) -> None:
+        super().__init__()
+        self.channels = [width << stage for stage in range(len(depths))]
+        self.dct = DctFusion(in_channels, CHIP, dct_cutoff) if dct else nn.Identity()
+        self.gsfe = Gsfe(in_channels, gsfe_width) if gsfe else nn.Identity()
+        self.trunk = SwinTransformer(
+            in_chans=in_channels,
+            num_classes=0,
+            embed_dim=width,
+            depths=tuple(depths),
+            num_heads=tuple(max(1, channels // 32) for channels in self.channels),
+            mlp_ratio=mlp_ratio,
+            drop_path_rate=0.0,
+        )
+        self.kan = kan
+        if kan:
+            for stage, reach in zip(self.trunk.layers, SPLINE_REACH, strict=False):
+                for block in stage.blocks:
+                    block.mlp = Kan(block.mlp.fc1, block.mlp.fc2, spline_grid, spline_rank, reach)
+
+    def forward(self, image: Tensor) -> list[Tensor]:
+        x = self.trunk.patch_embed(self.gsfe(self.dct(image)))
+        stages = []
+        for stage in self.trunk.layers:
+            x = stage(x)
+            stages.append(x)
+        stages[-1] = self.trunk.norm(x)
+        return [features.permute(0, 3, 1, 2) for features in stages]
+
+    def adapt_trunk(self, pretrained: dict[str, Tensor]) -> dict[str, Tensor]:
+        own = self.state_dict()
+        adapted = {}
+        for key, tensor in pretrained.items():
+            layer, _, kind = key.rpartition(".")
+            name = f"trunk.{layer}.base.{kind}" if self.kan and ".mlp." in key else f"trunk.{key}"
+            if name not in own:
+                continue
+            if key == "patch_embed.proj.weight" and own[name].shape != tensor.shape:
+                tensor = adapt_input_conv(own[name].shape[1], tensor)
+            elif ".mlp." in key:  # a narrower KAN starts from the MLP's first hidden units
+                tensor = tensor[tuple(slice(size) for size in own[name].shape)]
+            adapted[name] = tensor
+        return adapted

@@ -1,0 +1,40 @@
+"""What happens to a chip's grey levels before a network sees them, in training and mapping."""
+
+import torch
+from torch import Tensor, nn
+
+from rsmap.weights.info import Scaling
+
+LUMA = (0.299, 0.587, 0.114)
+BINOMIAL = torch.tensor([1.0, 4, 6, 4, 1]) / 16
+
+
+class Standardise(nn.Module):
+    """8-bit chips (batch, bands, 224, 224) to floats of about zero mean and unit spread."""
+
+    mean: Tensor
+    std: Tensor
+    luma: Tensor
+    blur: Tensor
+
+    def __init__(self, scaling: Scaling) -> None:
+        super().__init__()
+        self.smooth_chroma = scaling.smooth_chroma
+        buffers = {
+            "mean": torch.tensor(scaling.mean)[:, None, None],
+            "std": torch.tensor(scaling.std)[:, None, None],
+            "luma": torch.tensor(LUMA)[:, None, None],
+            "blur": torch.outer(BINOMIAL, BINOMIAL).repeat(3, 1, 1, 1),
+        }
+        for name, tensor in buffers.items():
+            self.register_buffer(name, tensor, persistent=False)
+
+    def forward(self, chips: Tensor) -> Tensor:
+        x = chips.to(self.mean.dtype)
+        if self.smooth_chroma:
+            # JPEG training images have blurred colour and real scenes do not. Blurring both
+            # leaves the network no way to tell them apart by colour noise.
+            grey = (x * self.luma).sum(1, keepdim=True)
+            chroma = nn.functional.pad(x - grey, (2, 2, 2, 2), mode="reflect")
+            x = grey + nn.functional.conv2d(chroma, self.blur, groups=3)
+        return (x - self.mean) / self.std

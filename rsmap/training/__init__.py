@@ -1,0 +1,1 @@
+"""Making weights: recipes, class folders, mosaics and the training loop."""

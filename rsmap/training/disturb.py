@@ -1,0 +1,83 @@
+"""What real scenes have and training sets lack. Images are float grey levels (rows, columns, 3)."""
+
+import cv2
+import numpy as np
+from numpy.random import Generator
+
+from rsmap.training.recipe import Disturbance
+
+# Light that clear air scatters into a satellite's red, green and blue, as grey levels.
+AIRLIGHT = np.array([22, 36, 60], np.float32)
+SEDIMENT = np.array([[0.5, 1.0, 0.7], [1.0, 0.85, 0.45]], np.float32)  # greenish, brownish
+
+
+def smooth_noise(rng: Generator, shape: tuple[int, ...], size: float) -> np.ndarray:
+    """A random field of about unit spread, with blobs of about `size` pixels."""
+    coarse = rng.standard_normal((int(shape[0] / size) + 2, int(shape[1] / size) + 2), np.float32)
+    return cv2.resize(coarse, (shape[1], shape[0]), interpolation=cv2.INTER_CUBIC)
+
+
+def rough_water(rng: Generator, shape: tuple[int, ...]) -> np.ndarray:
+    """Grey levels to add to water: sediment, sun glint, waves and whitecaps."""
+    brown = rng.random()
+    colour = (1 - brown) * SEDIMENT[0] + brown * SEDIMENT[1]
+    plume = 1 + rng.uniform(0, 0.3) * smooth_noise(rng, shape, rng.uniform(20, 90))
+    sediment = 45 * rng.random() ** 1.5 * plume[..., None] * colour
+
+    streak = np.zeros((7, 7), np.float32)
+    reach = np.round(rng.uniform(-3, 3, 2)).astype(int)
+    cv2.line(streak, tuple(3 - reach), tuple(3 + reach), (1.0,))
+    waves = smooth_noise(rng, shape, rng.uniform(1, 2.5))
+    waves = cv2.filter2D(waves, -1, streak / np.linalg.norm(streak))
+    height = 5 * rng.random() ** 2
+    caps = (rng.random(shape[:2]) < 0.02 * rng.random() ** 3) * rng.exponential(20, shape[:2])
+    glint = height * (waves + rng.uniform(0, 3)) + cv2.GaussianBlur(caps, (0, 0), 0.5)
+    return (sediment + glint[..., None]).astype(np.float32)
+
+
+def add_cloud(rng: Generator, image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The image under cloud and its shadow, and the cloud's opacity."""
+    size = rng.uniform(20, 120)
+    field = sum(smooth_noise(rng, image.shape, size / 2**k) * 0.55**k for k in range(5))
+    overcast = rng.random() < 0.25
+    threshold = rng.uniform(-5, -2) if overcast else rng.uniform(-0.5, 1.3)
+    opacity = np.clip((field - threshold) / rng.uniform(0.3, 2), 0, 1) * rng.uniform(0.8, 1)
+    shadow = np.roll(opacity, rng.integers(-60, 60, 2), (0, 1))[..., None] * rng.uniform(0, 0.6)
+    ground = image - shadow * np.maximum(image - AIRLIGHT, 0)
+    billows = 1 + rng.uniform(0.02, 0.15) * np.asarray(field)[..., None]
+    tint = 1 + rng.uniform(0, 0.1) * np.array([-1, -0.6, 0.6])
+    cloud = 160 * 2.6 ** rng.random() * billows * tint
+    return (ground + opacity[..., None] * (cloud - ground)).astype(np.float32), opacity
+
+
+def through_sensor(rng: Generator, image: np.ndarray, shares: Disturbance) -> np.ndarray:
+    """The image as another sensor records it on another day, in 8 bits."""
+    if rng.random() < shares.clear_air:  # atmospherically corrected, as Level-2A is
+        image = _haze(image, rng.uniform(-1.05, -0.4))
+    elif rng.random() < shares.light:
+        image = _haze(image, rng.uniform(-0.2, 0.4)) + 15 * rng.random() ** 3
+    if rng.random() < shares.light:
+        gain = np.exp(rng.normal(0, 0.12) + rng.normal(0, 0.025, 3))
+        image = image * gain.astype(np.float32)
+    if rng.random() < shares.coarse:
+        side = len(image)
+        small = round(side / rng.uniform(1.3, 4))
+        image = cv2.resize(image, (small, small), interpolation=cv2.INTER_AREA)
+        image = cv2.resize(image, (side, side), interpolation=cv2.INTER_CUBIC)
+    elif rng.random() < shares.focus:
+        detail = image - cv2.GaussianBlur(image, (0, 0), rng.uniform(0.6, 1.2))
+        image = image + rng.uniform(-0.8, 1.3) * detail
+    if rng.random() < shares.noise:
+        grey = rng.standard_normal((*image.shape[:2], 1), np.float32) * rng.uniform(0, 1.2)
+        image = image + grey + rng.standard_normal(image.shape, np.float32) * rng.uniform(0, 1.8)
+    levels = np.clip(image + 0.5, 0, 255).astype(np.uint8)
+    if rng.random() < shares.jpeg:
+        quality = [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(80, 100))]
+        encoded = cv2.imencode(".jpg", levels[..., ::-1], quality)[1]
+        levels = np.asarray(cv2.imdecode(encoded, cv2.IMREAD_COLOR_RGB))
+    return levels
+
+
+def _haze(image: np.ndarray, amount: float) -> np.ndarray:
+    """More air scatters light in and dims the ground; an amount of -1 is no air at all."""
+    return (image + amount * AIRLIGHT) * (1 - 0.17 * amount)

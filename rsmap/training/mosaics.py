@@ -1,0 +1,132 @@
+"""Training chips made of many labelled patches, so that one pass sees dozens of labels."""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from numpy.random import Generator
+from scipy import ndimage
+from torch.utils.data import Dataset
+
+from rsmap.choices import CELL, CELLS, CHIP
+from rsmap.training.disturb import add_cloud, rough_water, smooth_noise, through_sensor
+from rsmap.training.folders import Patches
+from rsmap.training.recipe import Recipe
+
+SQUARE = 64
+"""Side of a patch that is pasted whole."""
+SQUARE_CELLS = SQUARE // CELL
+MAX_SQUARES = 4
+DOMINATED_SHARE = 0.4
+UNLABELLED = -1
+THIN_CLOUD, THICK_CLOUD = 0.25, 0.55
+
+
+class Mosaic(NamedTuple):
+    image: np.ndarray
+    """(3, 224, 224) grey levels."""
+    shares: np.ndarray
+    """(outputs, 28, 28): the share of each class in each cell. Unlabelled pixels add nothing."""
+    narrow: np.ndarray
+    """(MAX_SQUARES, 3): class, first cell row and column of each square that only contains its
+    class. Spare rows have the class UNLABELLED."""
+
+
+class Mosaics(Dataset[Mosaic]):
+    """Mosaic number `index` is always the same one, so a run resumes exactly."""
+
+    def __init__(self, patches: Patches, recipe: Recipe, count: int) -> None:
+        self.patches = patches
+        self.recipe = recipe
+        self.count = count
+        self.wide = [code for code, land in enumerate(recipe.classes) if not land.narrow]
+        self.narrow = [code for code, land in enumerate(recipe.classes) if land.narrow]
+        self.outputs = len(recipe.classes) + (recipe.disturbance.cloud > 0)
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, index: int) -> Mosaic:
+        rng = np.random.default_rng([self.recipe.seed, index])
+        disturbance = self.recipe.disturbance
+        cloudy = rng.random() < disturbance.cloud
+        image, labels = self._pieces(rng)
+        narrow = self._paste_squares(rng, image, labels, allow_narrow=not cloudy)
+        water = np.isin(labels, [c for c in self.wide if self.recipe.classes[c].water])
+        if water.any() and rng.random() < disturbance.rough_water:
+            image += rough_water(rng, image.shape) * water[..., None]
+        if cloudy:
+            image, opacity = add_cloud(rng, image)
+            labels[opacity > THIN_CLOUD] = UNLABELLED
+            labels[opacity > THICK_CLOUD] = self.outputs - 1
+        one_hot = labels == np.arange(self.outputs)[:, None, None]
+        shares = one_hot.reshape(-1, CELLS, CELL, CELLS, CELL).mean((2, 4), dtype=np.float32)
+        image = through_sensor(rng, image, disturbance)
+        return Mosaic(np.ascontiguousarray(image.transpose(2, 0, 1)), shares, narrow)
+
+    def _pieces(self, rng: Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Fill irregular pieces from random patches."""
+        image = np.empty((CHIP, CHIP, 3), np.float32)
+        labels = np.empty((CHIP, CHIP), np.int16)
+        dominant = rng.choice(self.wide)
+        dominance = rng.uniform(0.6, 1.1) if rng.random() < DOMINATED_SHARE else 0.0
+        # A real lake or forest looks the same all over, which no mix of patches does.
+        alike = self._patch(rng, dominant) if rng.random() < 0.5 else None
+        pieces = _voronoi(rng, int(rng.integers(4, 10)))
+        for number, box in enumerate(ndimage.find_objects(pieces), 1):
+            if box is None:
+                continue
+            dominated = rng.random() < dominance
+            code = dominant if dominated else rng.choice(self.wide)
+            patch = alike if dominated and alike is not None else self._patch(rng, code)
+            inside = pieces[box] == number
+            image[box][inside] = _crop(rng, patch, inside.shape)[inside]
+            labels[box][inside] = code
+        return image, labels
+
+    def _paste_squares(
+        self, rng: Generator, image: np.ndarray, labels: np.ndarray, allow_narrow: bool
+    ) -> np.ndarray:
+        """Paste whole patches. Some are of wide classes, so that a square's edge is no clue."""
+        narrow = np.full((MAX_SQUARES, 3), UNLABELLED)
+        half = CELLS // 2
+        for slot in range(MAX_SQUARES):
+            if rng.random() < 0.45:
+                continue
+            is_narrow = allow_narrow and self.narrow and rng.random() < 0.65
+            code = rng.choice(self.narrow if is_narrow else self.wide)
+            row, column = np.array(divmod(slot, 2)) * half + rng.integers(
+                0, half - SQUARE_CELLS + 1, 2
+            )
+            box = np.s_[row * CELL : row * CELL + SQUARE, column * CELL : column * CELL + SQUARE]
+            image[box] = _crop(rng, self._patch(rng, code), (SQUARE, SQUARE))
+            labels[box] = UNLABELLED if is_narrow else code
+            if is_narrow:
+                narrow[slot] = code, row, column
+        return narrow
+
+    def _patch(self, rng: Generator, code: int) -> np.ndarray:
+        return self.patches[code][rng.integers(len(self.patches[code]))]
+
+
+def _voronoi(rng: Generator, per_side: int) -> np.ndarray:
+    """Number the pixels by the nearest of a jittered grid of points, with wobbled edges."""
+    corners = np.indices((per_side, per_side)).reshape(2, -1)
+    points = ((corners + rng.uniform(0.1, 0.9, corners.shape)) * CHIP / per_side).astype(int)
+    background = np.ones((CHIP, CHIP), np.uint8)
+    background[tuple(points)] = 0
+    _, pieces = cv2.distanceTransformWithLabels(
+        background, cv2.DIST_L2, 5, labelType=cv2.DIST_LABEL_PIXEL
+    )
+    wobble = [rng.uniform(0, 4) * smooth_noise(rng, pieces.shape, 20) for _ in range(2)]
+    return pieces[tuple(np.clip(np.indices(pieces.shape) + wobble, 0, CHIP - 1).astype(int))]
+
+
+def _crop(rng: Generator, patch: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """A random part of a patch, turned and flipped at random, and mirrored if it is too small."""
+    patch = np.rot90(patch, int(rng.integers(4)))[:: rng.choice((1, -1))]
+    short = np.maximum(np.subtract(shape, patch.shape[:2]), 0)
+    if short.any():
+        patch = np.pad(patch, [(0, short[0]), (0, short[1]), (0, 0)], "symmetric")
+    top, left = rng.integers(0, np.subtract(patch.shape[:2], shape) + 1)
+    return patch[top : top + shape[0], left : left + shape[1]]

@@ -1,0 +1,66 @@
+"""Reading and writing weights files: one safetensors file, never a pickle. Needs no torch."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from pydantic import ValidationError
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import load_file, save
+
+from rsmap.errors import WeightsError, first_problem
+from rsmap.files import replacing
+from rsmap.weights.info import FORMAT_VERSION, WeightsInfo
+from rsmap.weights.trunks import sha256_of
+
+METADATA_KEY = "rsmap"
+# Suffixes of tensor names. A trunk's matrix gains `up @ down`; an int8 row is times its scale.
+LOW_RANK_UP, LOW_RANK_DOWN, INT8_SCALE = ":up", ":down", ":scale"
+SMALLEST_INT8_TENSOR = 1024
+
+
+@dataclass(frozen=True)
+class Weights:
+    """A weights file whose metadata has been read and checked."""
+
+    path: Path
+    info: WeightsInfo
+    sha256: str
+
+    def tensors(self) -> dict[str, np.ndarray]:
+        stored = load_file(self.path)
+        return {
+            name: array * stored[name + INT8_SCALE] if name + INT8_SCALE in stored else array
+            for name, array in stored.items()
+            if not name.endswith(INT8_SCALE)
+        }
+
+
+def read_weights(path: Path) -> Weights:
+    try:
+        with safe_open(path, "numpy") as file:
+            fields = json.loads((file.metadata() or {})[METADATA_KEY])
+        if fields["format_version"] > FORMAT_VERSION:
+            raise WeightsError(f"{path} was made by a newer rsmap. Upgrade rsmap to use it.")
+        return Weights(path.resolve(), WeightsInfo.model_validate(fields), sha256_of(path))
+    except ValidationError as error:
+        raise WeightsError(f"{path} has faulty metadata: {first_problem(error)}.") from error
+    except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise WeightsError(
+            f"{path} is not an rsmap weights file, or is damaged. `rsmap train` makes one."
+        ) from error
+
+
+def write_weights(
+    path: Path, info: WeightsInfo, tensors: dict[str, np.ndarray], *, int8: bool = False
+) -> None:
+    stored = {}
+    for name, array in tensors.items():
+        if int8 and array.ndim > 1 and array.size >= SMALLEST_INT8_TENSOR:
+            largest = np.abs(array).max(axis=tuple(range(1, array.ndim)), keepdims=True)
+            stored[name + INT8_SCALE] = scale = np.maximum(largest, 1e-12) / np.float32(127)
+            array = np.round(array / scale).astype(np.int8)
+        stored[name] = np.asarray(array, order="C")
+    with replacing(path) as temporary:
+        temporary.write_bytes(save(stored, {METADATA_KEY: info.model_dump_json()}))

@@ -1,0 +1,83 @@
+"""What a weights file says about itself. docs/weights.md describes each field."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, model_validator
+
+from rsmap.choices import CELLS, MAX_CLASSES, Head, ModelName
+from rsmap.weights.trunks import Trunk
+
+FORMAT_VERSION = 1
+
+Colour = Annotated[str, Field(pattern=r"^#[0-9a-fA-F]{6}$")]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class LandClass(Record):
+    """One entry of a legend. Its code on the map is its place in the legend, from 1."""
+
+    name: str = Field(min_length=1)
+    colour: Colour
+    water: bool = False
+
+    @property
+    def rgb(self) -> tuple[int, ...]:
+        return tuple(bytes.fromhex(self.colour[1:]))
+
+
+class Scaling(Record):
+    """How a scene's values become 8-bit grey levels, and those the network's input."""
+
+    white: PositiveFloat | None = None
+    """The reflectance of grey level 255; none for weights that take 8-bit pictures as they are."""
+    mean: tuple[float, ...]
+    std: tuple[PositiveFloat, ...]
+    smooth_chroma: bool = False
+
+
+class Provenance(Record):
+    data: str = ""
+    terms: str = ""
+    split: dict[str, Any] = {}
+    recipe: dict[str, Any] = {}
+
+
+class WeightsInfo(Record):
+    format_version: int = FORMAT_VERSION
+    model: ModelName
+    options: dict[str, Any] = {}
+    head: Head
+    trunk: Trunk | None = None
+    classes: tuple[LandClass, ...] = Field(min_length=2, max_length=MAX_CLASSES)
+    cloud_output: bool = False
+    """The network has one more output after the classes: cloud."""
+    bands: tuple[str, ...] = Field(min_length=1)
+    optional_bands: tuple[str, ...] = ()
+    scaling: Scaling
+    ground_size: PositiveFloat
+    """Metres that one network pixel covers."""
+    min_area: float = Field(default=0.0, ge=0)
+    """The default minimum mapping unit, in hectares."""
+    temperature: PositiveFloat = 1.0
+    training: Provenance = Provenance()
+    scores: dict[str, float] = {}
+
+    @model_validator(mode="after")
+    def _check_counts(self) -> Self:
+        if not len(self.bands) == len(self.scaling.mean) == len(self.scaling.std):
+            raise ValueError("scaling needs one mean and one std for each band")
+        if len({land.name for land in self.classes}) < len(self.classes):
+            raise ValueError("two classes have the same name")
+        return self
+
+    @property
+    def outputs(self) -> int:
+        return len(self.classes) + self.cloud_output
+
+    @property
+    def cells(self) -> int:
+        """Cells that the head scores along the side of a chip."""
+        return CELLS if self.head == "dense" else 1
