@@ -16,11 +16,17 @@ CELLS = CHIP // CELL
 MAX_CLASSES = 250
 """A map is one byte a pixel, and a few codes are kept for what is not land cover."""
 
+# Why a pixel has no class. All four are 0 in a written map, and apart in its areas.
+NODATA, OUTSIDE_AOI, SNOW, CLOUD = 0, 253, 254, 255
+
 ModelName = Literal["fg_swin_kan"]
 Head = Literal["chip", "dense"]
 Device = Literal["auto", "cpu", "cuda", "mps"]
 Precision = Literal["auto", "fp32", "bf16", "fp16", "int8"]
 Clouds = Literal["auto", "mask", "off"]
+SensorName = Literal[
+    "sentinel2", "landsat4", "landsat5", "landsat7", "landsat8", "landsat9", "planetscope", "naip"
+]
 PolygonFormat = Literal["gpkg", "geojson", "fgb", "parquet"]
 
 DEFAULT_MODEL: ModelName = "fg_swin_kan"

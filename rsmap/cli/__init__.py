@@ -1,16 +1,20 @@
 """The `rsmap` command. Each command imports its work only when it runs, so `--help` is quick."""
 
+import logging
+import signal
 import sys
 from typing import Annotated
 
 import typer
 
 from rsmap import __version__
+from rsmap.cli.classify import classify
+from rsmap.cli.inspect import inspect
 from rsmap.cli.train import train
 from rsmap.errors import RsmapError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (train,):
+for command in (classify, inspect, train):
     app.command()(command)
 
 
@@ -30,6 +34,11 @@ def _rsmap(
 
 
 def main() -> None:
+    log = logging.getLogger("rsmap")
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    # A job that is told to stop removes its temporary files, as one that is interrupted does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app()
     except RsmapError as error:

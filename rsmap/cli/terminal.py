@@ -1,7 +1,8 @@
 """What the commands show while they work."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import TextIO
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TimeRemainingColumn
@@ -33,3 +34,15 @@ def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
         disable=not console.is_terminal,
     ) as progress:
         yield show
+
+
+def print_table(rows: Sequence[Sequence[str]], align: str, file: TextIO | None = None) -> None:
+    """Plain columns, each aligned `<` or `>`, that never wrap: paths stay whole for copying."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = zip(row, align, widths, strict=True)
+        print("  ".join(f"{cell:{side}{width}}" for cell, side, width in cells).rstrip(), file=file)
+
+
+def print_findings(findings: Sequence[tuple[str, str, str]], file: TextIO | None = None) -> None:
+    print_table([(topic, f"{value}  ({reason})") for topic, value, reason in findings], "<<", file)

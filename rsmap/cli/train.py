@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from rsmap.choices import Device
+from rsmap.cli.options import AsJson
 from rsmap.errors import OutputError
 
 
@@ -16,7 +17,7 @@ def train(
     recipe: Annotated[Path, typer.Option(help="A TOML recipe, such as those in workflows/.")],
     device: Annotated[Device, typer.Option(help="Where to train.")] = "auto",
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file.")] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Train weights on class folders. An interrupted run goes on when it is started again.
 

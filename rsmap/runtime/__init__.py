@@ -1,0 +1,61 @@
+"""Running a network: a compiled CPU back end and a torch one behind one small interface."""
+
+import threading
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from rsmap.choices import Device, Precision
+from rsmap.errors import OptionError
+from rsmap.runtime.devices import choose_device
+from rsmap.weights.file import Weights
+
+
+class Backend(Protocol):
+    description: str
+
+    def score(self, chips: np.ndarray) -> np.ndarray:
+        """8-bit chips (n, bands, 224, 224) to probabilities (n, cells, cells, outputs).
+
+        Any number of threads may call this at once.
+        """
+        ...
+
+
+@dataclass(frozen=True)
+class Network:
+    """A small description that travels in tasks. Each process loads the network itself, once."""
+
+    weights: Weights
+    device: Device = "auto"
+    precision: Precision = "auto"
+    workers: int | None = None
+    batch_size: int | None = None
+
+    def load(self) -> Backend:
+        key = self.weights.sha256, self.device, self.precision, self.workers, self.batch_size
+        with _loading:
+            if key not in _loaded:
+                _loaded.clear()  # one network at a time bounds memory
+                _loaded[key] = self._build()
+            return _loaded[key]
+
+    def _build(self) -> Backend:
+        if self.precision == "int8":
+            raise OptionError(
+                f"--precision int8 needs activation ranges, and {self.weights.path.name} holds "
+                "none. Leave out --precision."
+            )
+        device = choose_device(self.device)
+        if device == "cpu":
+            from rsmap.runtime.compiled import CompiledBackend
+
+            return CompiledBackend(self.weights, self.precision, self.workers)
+        from rsmap.runtime.gpu import TorchBackend
+
+        return TorchBackend(self.weights, device, self.precision, self.batch_size)
+
+
+_loading = threading.Lock()
+_loaded: dict[tuple[object, ...], Backend] = {}

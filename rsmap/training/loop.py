@@ -75,7 +75,9 @@ def _describe(recipe: Recipe) -> WeightsInfo:
         options=recipe.options,
         head="dense",
         trunk=pinned_trunk(repo) if repo else None,
-        classes=tuple(LandClass(name=c.name, colour=c.colour, water=c.water) for c in recipe.classes),
+        classes=tuple(
+            LandClass(name=c.name, colour=c.colour, water=c.water) for c in recipe.classes
+        ),
         cloud_output=recipe.disturbance.cloud > 0,
         bands=("red", "green", "blue"),
         optional_bands=("nir",) if any(land.water for land in recipe.classes) else (),
@@ -101,7 +103,9 @@ class _Run:
         try:
             network = untrained_network(info)
         except TypeError as error:
-            raise TrainingError(f"The recipe's options do not suit {info.model}: {error}.") from error
+            raise TrainingError(
+                f"The recipe's options do not suit {info.model}: {error}."
+            ) from error
         pretrained = load_trunk(network, info.trunk) if info.trunk else set()
         if schedule.low_rank:
             add_updates(network, pretrained, schedule.low_rank)

@@ -4,8 +4,14 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
-from pydantic import ValidationError
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+)
 
 from rsmap.choices import DEFAULT_MODEL, MAX_CLASSES, ModelName
 from rsmap.errors import TrainingError, first_problem
@@ -54,7 +60,7 @@ class Schedule(Record):
 
 class Recipe(Record):
     model: ModelName = DEFAULT_MODEL
-    options: dict[str, Any] = {}
+    options: dict[str, Any] = Field(default_factory=dict)
     pretrained: bool = True
     seed: NonNegativeInt = 0
     min_area: NonNegativeFloat = 0.0

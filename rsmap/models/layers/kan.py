@@ -34,9 +34,14 @@ class LowRankSpline(nn.Module):
         self.up = nn.Linear(rank, outputs, bias=False)
         nn.init.zeros_(self.up.weight)
         self.register_buffer("to_terms", power_form(grid), persistent=False)
+        self.curve = spline_curve  # a back end may swap in a fused copy
+
+    def terms(self) -> Tensor:
+        # Not a matrix product, which autocast would round to half precision.
+        return (self.to_terms[..., None] * self.coefficients).sum(1)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.up(self.down(spline_curve(x, self.to_terms @ self.coefficients)))
+        return self.up(self.down(self.curve(x, self.terms())))
 
 
 class KanLayer(nn.Module):

@@ -1,0 +1,35 @@
+"""`rsmap.classify` and `rsmap.inspect`."""
+
+from typing import TYPE_CHECKING, Any
+
+from rsmap.job import open_for_mapping, plan_job
+from rsmap.options import Options
+from rsmap.scene.product import Finding
+from rsmap.weights.registry import NotShippedError
+
+if TYPE_CHECKING:
+    from rsmap.pipeline import Progress
+    from rsmap.result import Result
+
+
+def classify(scene: Any, *, progress: "Progress | None" = None, **options: Any) -> "Result":
+    """Check a scene and plan its map. Nothing is classified until the result is used.
+
+    `scene` is a path or address, a list of them, a STAC Item or a rioxarray DataArray. The options
+    are those of `rsmap classify`, such as `model="fg_swin_kan"` or `min_area=1`; `Options` lists
+    them. `progress(stage, done, total)` is called as the work goes on.
+    """
+    from rsmap.result import Result
+
+    checked = Options(**options)
+    return Result(plan_job(*open_for_mapping(scene, checked), checked), progress)
+
+
+def inspect(scene: Any, **options: Any) -> list[Finding]:
+    """What `classify` would decide about a scene, and on what evidence."""
+    checked = Options(**options)
+    opened, weights = open_for_mapping(scene, checked)
+    try:
+        return plan_job(opened, weights, checked).findings()
+    except NotShippedError as error:
+        return [*opened.findings, Finding("weights", "none", str(error))]

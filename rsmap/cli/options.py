@@ -1,0 +1,51 @@
+"""Options that several commands share, declared once."""
+
+import dataclasses
+from typing import Annotated, Any
+
+from typer import Argument, Context, Option
+
+from rsmap import choices
+from rsmap.options import Options
+
+Scene = Annotated[
+    list[str],
+    Argument(
+        help="A raster, a product's folder or archive, band files, a STAC Item or an address."
+    ),
+]
+Model = Annotated[
+    choices.ModelName | None,
+    Option(case_sensitive=False, help="The network. [default: fg_swin_kan, or the weights' own]"),
+]
+Weights = Annotated[
+    str | None, Option(help="sentinel2, or a file from `rsmap train`. [default: by the scene]")
+]
+Bands = Annotated[
+    str | None, Option(help="Such as red=3,green=2,blue=1,nir=4. Only those named are used.")
+]
+Sensor = Annotated[
+    choices.SensorName | None,
+    Option(
+        case_sensitive=False, metavar="NAME", help="Such as sentinel2, landsat8 or planetscope."
+    ),
+]
+Scale = Annotated[float | None, Option(help="Reflectance = value x scale + offset.")]
+Offset = Annotated[float | None, Option(help="As a reflectance: -0.1, not -1000.")]
+Nodata = Annotated[float | None, Option(help="The value of pixels that hold no data.")]
+Aoi = Annotated[str | None, Option(help="Map only this: a vector file or west,south,east,north.")]
+Mask = Annotated[str | None, Option(help="Leave this out: a vector file, or a raster's non-zeros.")]
+Clouds = Annotated[
+    choices.Clouds,
+    Option(case_sensitive=False, help="auto finds cloud; mask uses only the product's own mask."),
+]
+Mosaic = Annotated[bool, Option("--mosaic", help="Map adjacent tiles as one scene.")]
+Overlap = Annotated[int | None, Option(help="Pixels that neighbouring chips share. [default: 32]")]
+PerChip = Annotated[bool, Option("--per-chip", help="One label a chip, as the papers classify.")]
+AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+
+
+def api_options(context: Context) -> dict[str, Any]:
+    """Those of a command's values that the Python API takes too."""
+    names = {field.name for field in dataclasses.fields(Options)}
+    return {name: value for name, value in context.params.items() if name in names}

@@ -1,0 +1,46 @@
+"""Writing a result: rasters, polygons, their QGIS styles, the table of areas and the STAC Item."""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from rsmap.choices import PolygonFormat
+from rsmap.export.areas import write_areas
+from rsmap.export.folder import OutputFolder
+from rsmap.export.item import write_item
+from rsmap.export.rasters import write_confidence, write_landcover
+from rsmap.files import staging_folder
+from rsmap.pipeline import Pipeline, Progress, Summary
+
+
+def save(
+    pipeline: Pipeline,
+    folder: Path,
+    polygon_format: PolygonFormat | None,
+    overwrite: bool,
+    progress: Progress | None,
+) -> tuple[dict[str, Path], Summary]:
+    """Map the scene and write every file, or none."""
+    output = OutputFolder(folder, pipeline.job.scene.stem, polygon_format, overwrite)
+    output.check()
+    with output.removed_if_left_empty(), staging_folder(folder) as staging:
+        summary = pipeline.run(polygon_format is not None, progress)
+        paths = {role: staging / path.name for role, path in output.paths.items()}
+        with ThreadPoolExecutor() as pool:
+            writes = [
+                pool.submit(write_landcover, pipeline, summary, paths["landcover"]),
+                pool.submit(write_confidence, pipeline, paths["confidence"]),
+            ]
+            if polygon_format:
+                from rsmap.export.vectors import write_polygons
+
+                writes.append(
+                    pool.submit(write_polygons, pipeline, paths["polygons"], polygon_format)
+                )
+            for done, write in enumerate(writes):
+                if progress:
+                    progress("Writing", done, len(writes))
+                write.result()
+        write_areas(pipeline.job.info.classes, summary.hectares, paths["areas"])
+        write_item(pipeline.job, summary, paths)
+        output.publish(staging)
+    return output.paths, summary

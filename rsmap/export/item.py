@@ -1,0 +1,114 @@
+"""The STAC Item: where the map is, what its files are, and how it was made."""
+
+import json
+import re
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pystac
+import shapely
+from rasterio.warp import transform_geom
+
+from rsmap import __version__
+from rsmap.export.folder import VERSION_PROPERTY
+from rsmap.grid import Grid
+from rsmap.job import Job
+from rsmap.pipeline import Summary
+
+EXTENSIONS = [
+    f"https://stac-extensions.github.io/{name}/schema.json"
+    for name in ("projection/v2.0.0", "raster/v1.1.0", "classification/v2.0.0")
+]
+MEDIA_TYPES = {
+    ".tif": pystac.MediaType.COG,
+    ".gpkg": pystac.MediaType.GEOPACKAGE,
+    ".geojson": pystac.MediaType.GEOJSON,
+    ".fgb": pystac.MediaType.FLATGEOBUF,
+    ".parquet": "application/vnd.apache.parquet",
+    ".csv": "text/csv",
+    ".xml": pystac.MediaType.XML,
+    ".qml": pystac.MediaType.XML,
+}
+
+
+def write_item(job: Job, summary: Summary, paths: dict[str, Path]) -> None:
+    grid, now = job.upright.stored, datetime.now(UTC)
+    geometry, bbox = footprint(grid)
+    authority = grid.crs.to_authority()
+    properties = {
+        "created": now.isoformat(timespec="seconds").replace("+00:00", "Z"),
+        "proj:code": ":".join(authority) if authority else None,
+        "proj:wkt2": grid.wkt,
+        "proj:shape": [grid.height, grid.width],
+        "proj:transform": list(grid.transform)[:6],
+        VERSION_PROPERTY: __version__,
+        "rsmap:scene": job.scene.name,
+        "rsmap:datetime_is": "acquisition" if job.scene.acquired else "processing",
+        "rsmap:model": job.info.model,
+        "rsmap:weights": job.network.weights.path.name,
+        "rsmap:weights_sha256": job.network.weights.sha256,
+        "rsmap:settings": _settings(job),
+        "rsmap:findings": [finding._asdict() for finding in job.findings()],
+        "rsmap:chips": summary.chips,
+        "rsmap:backend": summary.backend,
+    }
+    when = job.scene.acquired or now
+    item = pystac.Item(job.scene.stem, geometry, bbox, when, properties, stac_extensions=EXTENSIONS)
+    for role, path in paths.items():
+        if role != "item":
+            kind = "metadata" if path.suffix in (".xml", ".qml") else "data"
+            asset = pystac.Asset(
+                f"./{path.name}", media_type=MEDIA_TYPES[path.suffix], roles=[kind]
+            )
+            item.add_asset(role, asset)
+    band = {"data_type": "uint8", "nodata": 0, "spatial_resolution": round(job.pixel_area**0.5, 3)}
+    classes = [
+        {
+            "value": code,
+            "name": re.sub(r"[^0-9A-Za-z_-]", "_", land.name),  # all that the extension allows
+            "title": land.name,
+            "color_hint": land.colour[1:].upper(),
+        }
+        for code, land in enumerate(job.info.classes, 1)
+    ]
+    item.assets["landcover"].extra_fields["raster:bands"] = [
+        band | {"classification:classes": classes}
+    ]
+    item.assets["confidence"].extra_fields["raster:bands"] = [band | {"unit": "percent"}]
+    paths["item"].write_text(json.dumps(item.to_dict(include_self_link=False), indent=2), "utf-8")
+
+
+def footprint(grid: Grid) -> tuple[dict[str, Any], list[float]]:
+    """The outline in longitude and latitude, cut at the antimeridian, and its bounding box."""
+    outline = shapely.box(0, 0, grid.width, grid.height).segmentize(max(grid.box.shape) / 8)
+    outline = shapely.transform(outline, lambda p: np.column_stack(grid.transform @ (*p.T,)))
+    degrees = shapely.geometry.shape(transform_geom(grid.wkt, "EPSG:4326", outline, precision=7))
+    parts = shapely.get_parts(shapely.orient_polygons(degrees))
+    west, south, east, north = degrees.bounds
+    if len(parts) > 1:
+        edges = shapely.bounds(parts)
+        west, east = edges[:, 0].max(), edges[:, 2].min()
+    whole = shapely.multipolygons(parts) if len(parts) > 1 else parts[0]
+    return json.loads(shapely.to_geojson(whole)), [float(west), south, float(east), north]
+
+
+def _settings(job: Job) -> dict[str, Any]:
+    options = job.options
+    return {
+        "bands": options.bands if isinstance(options.bands, str | None) else dict(options.bands),
+        **{
+            name: getattr(options, name)
+            for name in ("sensor", "scale", "offset", "clouds", "mosaic")
+        },
+        "nodata": None if options.nodata is None else str(options.nodata),  # JSON has no NaN
+        "aoi": job.aoi is not None,
+        "mask": job.mask is not None,
+        "overlap": job.plan.rows.overlap,
+        "per_chip": job.per_chip,
+        "near_infrared": job.uses_nir,
+        "min_area": job.min_area,
+        "simplify": round(job.simplify, 3),
+        "precision": options.precision,
+    }

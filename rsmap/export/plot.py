@@ -1,0 +1,58 @@
+"""A map as a matplotlib picture."""
+
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.patches import Patch
+from matplotlib.transforms import Affine2D
+
+from rsmap.grid import Box
+from rsmap.pipeline import Pipeline, Summary
+
+LONGEST_SIDE = 2048
+
+
+def overview(pipeline: Pipeline, step: int) -> np.ndarray:
+    """Every `step`th code of the upright map, read a tile at a time."""
+    whole = pipeline.job.grid.coarsened(step).box
+    codes = np.zeros(whole.shape, np.uint8)
+    for index, tile in pipeline.tiles.items():
+        part = Box(*(-(-edge // step) for edge in tile))
+        codes[part.within(whole)] = pipeline.map(index).codes[
+            -tile.top % step :: step, -tile.left % step :: step
+        ]
+    return codes
+
+
+def plot_map(pipeline: Pipeline, summary: Summary, ax: Any = None) -> Any:
+    grid, classes = pipeline.job.grid, pipeline.job.info.classes
+    step = -(-max(grid.box.shape) // LONGEST_SIDE)
+    colours = np.zeros((256, 4), np.uint8)
+    colours[1 : len(classes) + 1] = [(*land.rgb, 255) for land in classes]
+    if ax is None:
+        ax = plt.subplots(figsize=(9, 7), layout="constrained")[1]
+    ax.imshow(
+        colours[overview(pipeline, step)],
+        extent=(0, grid.width, grid.height, 0),
+        transform=Affine2D(np.reshape(tuple(grid.transform), (3, 3))) + ax.transData,
+        interpolation="nearest",
+    )
+    x, y = grid.transform @ (
+        np.array([0, 1, 0, 1]) * grid.width,
+        np.array([0, 0, 1, 1]) * grid.height,
+    )
+    unit = grid.crs.axis_info[0].unit_name
+    geographic = grid.crs.is_geographic
+    ax.set(xlim=(x.min(), x.max()), ylim=(y.min(), y.max()), title=grid.crs.name)
+    ax.set_xlabel(f"{'longitude' if geographic else 'easting'} ({unit})")
+    ax.set_ylabel(f"{'latitude' if geographic else 'northing'} ({unit})")
+    ax.set_aspect(1 / np.cos(np.radians(y.mean())) if geographic else 1)
+    ax.ticklabel_format(useOffset=False, style="plain")
+    found = [land for code, land in enumerate(classes, 1) if summary.hectares[code]]
+    patches = [Patch(color=land.colour) for land in found]
+    legend = ax.legend(
+        patches, [land.name for land in found], loc="upper left", bbox_to_anchor=(1, 1)
+    )
+    plt.setp(legend.get_texts(), parse_math=False)
+    return ax

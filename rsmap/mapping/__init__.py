@@ -1,0 +1,1 @@
+"""From chips to a map: scoring, blending, labelling, sieving, areas and polygons."""

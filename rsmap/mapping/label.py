@@ -1,0 +1,108 @@
+"""The second stage: blend the chips' cells, and give each pixel its class and confidence."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from rsmap.chips import Index
+from rsmap.choices import CELLS, CLOUD, NODATA, OUTSIDE_AOI
+from rsmap.grid import Box
+from rsmap.job import Job
+from rsmap.mapping.resample import taps_matrix
+from rsmap.mapping.score import NO_EVIDENCE, STRIP_ROWS, ScoredBlock
+from rsmap.mapping.water import STEPS, water_odds
+
+HANN = np.sin(np.pi * (np.arange(CELLS, dtype=np.float32) + 0.5) / CELLS) ** 2
+WINDOW = np.outer(HANN, HANN)
+ODDS_BY_CUE = water_odds((np.arange(256) - NO_EVIDENCE).clip(-STEPS, STEPS))
+CODE_BITS = 0xFF
+
+
+class Labels(NamedTuple):
+    codes: np.ndarray
+    """A class from 1 up, or why the pixel has none."""
+    confidence: np.ndarray
+    """Per cent, and 0 where there is no class."""
+
+
+def is_class(codes: np.ndarray) -> np.ndarray:
+    return (codes != NODATA) & (codes < OUTSIDE_AOI)
+
+
+def label_tile(job: Job, tile: Box, blocks: Mapping[Index, ScoredBlock]) -> Labels:
+    cues = np.empty(tile.shape, np.uint8)
+    for index, block in blocks.items():
+        core = job.plan.core(index)
+        if not (part := core.clip(tile)).empty:
+            cues[part.within(tile)] = block.cues[part.within(core)]
+    labels = Labels(cues.copy(), np.zeros(tile.shape, np.uint8))
+    valid = is_class(cues)
+    if not valid.any():
+        return labels
+
+    down = job.plan.rows.from_cells(range(tile.top, tile.bottom), smooth=not job.per_chip)
+    across = job.plan.columns.from_cells(range(tile.left, tile.right), smooth=not job.per_chip)
+    cells = Box.of(down.span, across.span)
+    to_columns = taps_matrix(across, cells.left, cells.shape[1])
+    to_rows = taps_matrix(down, cells.top, cells.shape[0])
+    wide = [
+        np.ascontiguousarray((to_columns @ p.T).T)
+        for p in _with_sums(job, _blend(job, cells, blocks))
+    ]
+    for top in range(0, tile.shape[0], STRIP_ROWS):
+        strip = slice(top, top + STRIP_ROWS)
+        if valid[strip].any():
+            rows = to_rows[strip]
+            found = _decide(job, [rows @ plane for plane in wide], cues[strip])
+            for out, values in zip(labels, found, strict=True):
+                np.copyto(out[strip], values, where=valid[strip])
+    return labels
+
+
+def _blend(job: Job, cells: Box, blocks: Mapping[Index, ScoredBlock]) -> np.ndarray:
+    """(outputs, rows, columns): each cell's mean over its chips, trusting their middles most."""
+    total = np.zeros((job.info.outputs, *cells.shape), np.float32)
+    weight = np.zeros(cells.shape, np.float32)
+    chips = {
+        chip: scores
+        for block in blocks.values()
+        for chip, scores in zip(block.chips, block.scores, strict=True)
+    }
+    for row, column in sorted(chips):  # a fixed order, since float sums depend on it
+        own = Box.of(job.plan.rows.cells_of(row), job.plan.columns.cells_of(column))
+        if not (part := own.clip(cells)).empty:
+            window = WINDOW[part.within(own)]
+            total[:, *part.within(cells)] += chips[row, column][:, *part.within(own)] * window
+            weight[part.within(cells)] += window
+    return total / np.maximum(weight, 1e-30)
+
+
+def _with_sums(job: Job, planes: np.ndarray) -> list[np.ndarray]:
+    """The planes, then the sums of the land and the water classes: cheaper on cells than pixels."""
+    sums = [np.zeros_like(planes[0]), np.zeros_like(planes[0])]
+    for plane, land in zip(planes, job.info.classes, strict=False):
+        sums[land.water] += plane
+    return [*planes, *sums]
+
+
+def _decide(job: Job, planes: list[np.ndarray], cues: np.ndarray) -> Labels:
+    odds = ODDS_BY_CUE[cues]
+    land, water = planes[-2:]
+    clear = land + water * odds
+    # Positive floats sort as their bits do. With the class in the last byte, one running maximum
+    # finds both the best probability and its class, several times faster than argmax.
+    best = np.zeros(cues.shape, np.int32)
+    for code, (plane, entry) in enumerate(zip(planes, job.info.classes, strict=False), 1):
+        if entry.water:
+            plane *= odds
+        bits = plane.view(np.int32)
+        bits |= CODE_BITS
+        bits -= code
+        np.maximum(best, bits, out=best)
+    codes = CODE_BITS - best.astype(np.uint8)
+    confidence = np.rint(100 * best.view(np.float32) / np.maximum(clear, 1e-30)).clip(1, 100)
+    if job.finds_cloud:
+        cloud = planes[len(job.info.classes)] > land + water
+        codes[cloud], confidence[cloud] = CLOUD, 0
+    return Labels(codes, confidence.astype(np.uint8))

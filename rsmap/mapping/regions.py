@@ -1,0 +1,60 @@
+"""Runs of equal pixels along rows, and the regions that they join into."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from rsmap.grid import Grid
+
+
+def components(first: np.ndarray, second: np.ndarray, count: int) -> np.ndarray:
+    """Number the groups that links join `count` things into, in order of their first member."""
+    links = coo_array((np.ones(len(first), bool), (first, second)), shape=(count, count))
+    return connected_components(links, directed=False)[1]
+
+
+@dataclass(frozen=True)
+class Runs:
+    """A map has far fewer runs than pixels, so sums and searches go over these."""
+
+    is_start: np.ndarray
+    starts: np.ndarray
+    """Flat index of each run's first pixel."""
+    lengths: np.ndarray
+    codes: np.ndarray
+
+    @classmethod
+    def of(cls, codes: np.ndarray) -> Self:
+        is_start = np.ones(codes.shape, bool)
+        is_start[:, 1:] = codes[:, 1:] != codes[:, :-1]
+        starts = np.flatnonzero(is_start)
+        return cls(is_start, starts, np.diff(starts, append=codes.size), codes.ravel()[starts])
+
+    def regions(self) -> np.ndarray:
+        """The region of each run. Pixels join by their sides, not by their corners."""
+        width = self.is_start.shape[1]
+        # Two runs that touch do so at the start of one of them.
+        above = self.starts[self.starts < self.is_start.size - width]
+        upper = np.concatenate([above, self.starts[self.starts >= width] - width])
+        first, second = (
+            np.searchsorted(self.starts, p, "right") - 1 for p in (upper, upper + width)
+        )
+        same = self.codes[first] == self.codes[second]
+        return components(first[same], second[same], len(self.starts))
+
+    def paint(self, values: np.ndarray) -> np.ndarray:
+        """An image with each run's value in its pixels."""
+        return np.repeat(values, self.lengths).reshape(self.is_start.shape)
+
+    def hectares(self, grid: Grid) -> np.ndarray:
+        """Each run's area on the ellipsoid, where `grid` is the image's own."""
+        rows, columns = np.divmod(self.starts, grid.width)
+        corners = np.array([[0, 0, 1, 1], [0, 1, 0, 1]]) * np.array(grid.box.shape)[:, None] - 0.5
+        top_left, top_right, bottom_left, bottom_right = grid.pixel_hectares(*corners)
+        down, across = (rows + 0.5) / grid.height, (columns + self.lengths / 2) / grid.width
+        top = top_left + across * (top_right - top_left)
+        bottom = bottom_left + across * (bottom_right - bottom_left)
+        return self.lengths * (top + down * (bottom - top))

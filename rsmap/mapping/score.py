@@ -1,0 +1,147 @@
+"""The first stage: read a block once, cut it into chips, and score those that hold data."""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from rsmap.chips import Index, Taps
+from rsmap.choices import CELL, CELLS, CHIP, NODATA, OUTSIDE_AOI
+from rsmap.grid import Box
+from rsmap.job import Job
+from rsmap.mapping.resample import resample, taps_matrix
+from rsmap.mapping.water import STEPS, water_evidence
+from rsmap.scene.piece import VALID, Pixels
+
+NO_EVIDENCE = STEPS + 1
+"""The cue of a valid pixel of which near infrared says nothing."""
+STRIP_ROWS = 64
+"""Rows worked on at once, so that intermediate arrays stay in the processor's cache."""
+
+
+class ScoredBlock(NamedTuple):
+    cues: np.ndarray
+    """A byte for each pixel of the block's core, so that the scene is not read twice: why it has
+    no class, or NO_EVIDENCE plus its evidence of water."""
+    chips: list[Index]
+    scores: np.ndarray
+    """(chips, outputs, 28, 28) probabilities."""
+    backend: str = ""
+
+
+def score_block(job: Job, block: Index) -> ScoredBlock:
+    core, wanted = job.plan.core(block), job.wanted_chips(block)
+    no_scores = np.empty((0, job.info.outputs, CELLS, CELLS), np.float16)
+    if not wanted.any():
+        return ScoredBlock(np.full(core.shape, OUTSIDE_AOI, np.uint8), [], no_scores)
+    rows, columns = job.plan.chips_of(block)
+    down, across = job.plan.rows.to_network(rows), job.plan.columns.to_network(columns)
+    box = Box.of(down.span, across.span)
+    pixels = _read(job, box)
+    cues = _cues(job, pixels, box, core)
+    if not (pixels.state == VALID).any():
+        return ScoredBlock(cues, [], no_scores)
+
+    grey, valid = _network_image(job, pixels, box, down, across)
+    del pixels
+    real = valid.copy()  # leaves out the mirror image past the scene's end
+    real[job.plan.rows.network_pixels(rows) >= job.plan.rows.length] = False
+    real[:, job.plan.columns.network_pixels(columns) >= job.plan.columns.length] = False
+    cuts = {}
+    for i, j in np.argwhere(wanted).tolist():
+        top, left = i * job.plan.rows.stride, j * job.plan.columns.stride
+        cut = np.s_[top : top + CHIP, left : left + CHIP]
+        if real[cut].any():
+            cuts[rows[i], columns[j]] = cut
+    if not cuts:
+        return ScoredBlock(cues, [], no_scores)
+
+    backend = job.network.load()
+    scores = backend.score(
+        np.stack([fill_gaps(grey[:, *cut], valid[cut]) for cut in cuts.values()])
+    )
+    scores = np.broadcast_to(scores.transpose(0, 3, 1, 2), (len(cuts), *no_scores.shape[1:]))
+    if job.per_chip:
+        scores = _one_label_each(job, scores, np.stack([real[cut] for cut in cuts.values()]))
+    return ScoredBlock(cues, list(cuts), scores.astype(np.float16, order="C"), backend.description)
+
+
+def fill_gaps(chip: np.ndarray, valid: np.ndarray) -> np.ndarray:
+    """Mirror real ground into a chip's gaps. Black would be taken for water along their edges."""
+    if valid.all():
+        return chip
+    rows, columns = np.flatnonzero(valid.any(1)), np.flatnonzero(valid.any(0))
+    cut = np.s_[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+    chip, valid = chip[:, *cut].copy(), valid[cut]
+    if not valid.all():
+        _, labels = cv2.distanceTransformWithLabels(
+            (~valid).view(np.uint8), cv2.DIST_L2, 5, labelType=cv2.DIST_LABEL_PIXEL
+        )
+        gaps = np.argwhere(~valid)
+        nearest = np.argwhere(valid)[labels[~valid] - 1]
+        mirrored = (2 * nearest - gaps).clip(0, np.array(valid.shape) - 1)
+        sources = np.where(valid[*mirrored.T][:, None], mirrored, nearest)
+        chip[:, *gaps.T] = chip[:, *sources.T]
+    margins = [(0, 0), (rows[0], CHIP - 1 - rows[-1]), (columns[0], CHIP - 1 - columns[-1])]
+    return np.pad(chip, margins, "symmetric")
+
+
+def _read(job: Job, box: Box) -> Pixels:
+    roles = [*job.info.bands, *["nir"] * job.uses_nir]
+    stored = job.scene.read(roles, job.upright.stored_box(box), job.factor)
+    pixels = Pixels(*map(job.upright.from_stored, stored))
+    if job.mask is not None:
+        pixels.state[job.mask.cover(box)] = NODATA
+    return pixels
+
+
+def _cues(job: Job, pixels: Pixels, box: Box, core: Box) -> np.ndarray:
+    state = pixels.state[core.within(box)]
+    cues = np.full(core.shape, NO_EVIDENCE, np.uint8)
+    if job.uses_nir and (state == VALID).any():
+        green, nir = pixels.values[job.info.bands.index("green")], pixels.values[-1]
+        for strip in core.split(STRIP_ROWS, core.shape[1]):
+            at = strip.within(box)
+            cues[strip.within(core)] = water_evidence(green[at], nir[at]) + NO_EVIDENCE
+    np.copyto(cues, state, where=state != VALID)
+    if job.aoi is not None and not core.empty:
+        cues[~job.aoi.cover(core)] = OUTSIDE_AOI
+    return cues
+
+
+def _network_image(
+    job: Job, pixels: Pixels, box: Box, down: Taps, across: Taps
+) -> tuple[np.ndarray, np.ndarray]:
+    """Grey levels on the network's grid, and which of them are valid."""
+    planes, valid = pixels.values[: len(job.info.bands)], pixels.state == VALID
+    gain = 255 / (job.info.scaling.white or 1)
+    if job.plan.rows.scale == job.plan.columns.scale == 1:
+        mirror = down.places[:, 0] - box.top, across.places[:, 0] - box.left
+        grey = np.stack([_grey_levels(plane, gain) for plane in planes])
+        return _take(grey, *mirror), _take(valid, *mirror)
+    matrices = taps_matrix(down, box.top, box.shape[0]), taps_matrix(across, box.left, box.shape[1])
+    share = resample(valid.astype(np.float32), *matrices)
+    valid_share = np.maximum(share, 0.05)
+    levels = [resample(plane * valid, *matrices) / valid_share for plane in planes]
+    return np.stack([_grey_levels(plane, gain) for plane in levels]), share >= 0.05
+
+
+def _grey_levels(plane: np.ndarray, gain: float) -> np.ndarray:
+    return cv2.convertScaleAbs(np.maximum(plane, 0), alpha=gain)
+
+
+def _take(image: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    for axis, places in ((-2, rows), (-1, columns)):
+        if not np.array_equal(places, np.arange(image.shape[axis])):
+            image = image.take(places, axis)
+    return image
+
+
+def _one_label_each(job: Job, scores: np.ndarray, valid: np.ndarray) -> np.ndarray:
+    """Give every cell the mean class probabilities of its chip's clear ground. Cloud stays put."""
+    classes = len(job.info.classes)
+    shares = valid.reshape(-1, 1, CELLS, CELL, CELLS, CELL).mean((3, 5), dtype=np.float32)
+    means = (scores[:, :classes] * shares).sum((2, 3), keepdims=True)
+    means /= np.maximum(means.sum(1, keepdims=True), 1e-30)
+    cloud = scores[:, classes:].clip(0, 0.99)
+    return np.concatenate([means * (1 - cloud.sum(1, keepdims=True)), cloud], axis=1)

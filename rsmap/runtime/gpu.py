@@ -1,0 +1,71 @@
+"""The torch back end, for GPUs. It also runs on a CPU, where its logic is tested."""
+
+import logging
+import threading
+
+import numpy as np
+import torch
+
+from rsmap.choices import Precision
+from rsmap.models.layers.kan import LowRankSpline
+from rsmap.models.layers.spline import spline_curve
+from rsmap.models.trained import load_scorer
+from rsmap.weights.file import Weights
+
+log = logging.getLogger(__name__)
+
+DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+BATCH_SIZE = 64
+
+
+class TorchBackend:
+    def __init__(
+        self,
+        weights: Weights,
+        device: str,
+        precision: Precision = "auto",
+        batch_size: int | None = None,
+    ) -> None:
+        if precision == "auto":  # fp16 has three more bits than bf16, and older GPUs have it too
+            precision = "fp32" if device == "cpu" else "fp16"
+        self._device, self._dtype = device, DTYPES[precision]
+        self._batch_size = batch_size or BATCH_SIZE
+        self._scorer = load_scorer(weights).to(device)
+        self._queueing = threading.Lock()
+        if device == "cuda":
+            self.fuse_splines()
+        self.description = f"torch {precision} on {device}"
+
+    def fuse_splines(self) -> bool:
+        """Make each spline one kernel, not twenty. That takes a C compiler, which some lack."""
+        fused = torch.compile(spline_curve, dynamic=True)
+        splines = [m for m in self._scorer.modules() if isinstance(m, LowRankSpline)]
+        try:
+            for spline in splines[:1]:
+                x = torch.zeros(2, 49, spline.down.in_features, device=self._device)
+                fused(x, spline.terms())
+        except Exception as error:  # a missing compiler shows as any of a dozen errors
+            log.info("The splines run unfused: torch.compile failed (%s).", type(error).__name__)
+            return False
+        for spline in splines:
+            spline.curve = fused
+        return True
+
+    def score(self, chips: np.ndarray) -> np.ndarray:
+        starts = range(0, len(chips), self._batch_size)
+        return np.concatenate([self._score(chips[n : n + self._batch_size]) for n in starts])
+
+    def _score(self, chips: np.ndarray) -> np.ndarray:
+        # Always a whole batch: other sizes would pick other kernels, which round differently.
+        on_cuda = self._device == "cuda"
+        shape = self._batch_size, *chips.shape[1:]
+        batch = torch.zeros(shape, dtype=torch.uint8, pin_memory=on_cuda)
+        batch.numpy()[: len(chips)] = chips
+        half = torch.autocast(self._device, self._dtype, enabled=self._dtype != torch.float32)
+        with self._queueing, torch.no_grad(), half:
+            scores = self._scorer(batch.to(self._device, non_blocking=on_cuda))[: len(chips)]
+            scores = scores.to("cpu", non_blocking=on_cuda)
+            copied = torch.cuda.current_stream().record_event() if on_cuda else None
+        if copied is not None:  # meanwhile another thread queues its batch
+            copied.synchronize()
+        return scores.numpy()

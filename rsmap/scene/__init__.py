@@ -1,0 +1,218 @@
+"""What a file means: its products, bands, scaling and masks, and reading its pixels."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyproj
+
+from rsmap.choices import NODATA
+from rsmap.errors import SceneError
+from rsmap.grid import Box, Grid
+from rsmap.options import Options
+from rsmap.scene.bands import ROLES, BandChoice, choose_bands
+from rsmap.scene.find import find_products
+from rsmap.scene.piece import VALID, Piece, Pixels
+from rsmap.scene.product import Finding, Product
+from rsmap.scene.radiometry import choose_radiometry
+from rsmap.scene.raster import Header
+from rsmap.scene.sensors import RGB, band_key
+
+MAX_SIDE = 2_000_000
+MAX_PIXELS = 10**11
+STRIP_PIXELS = 1 << 21
+"""Pixels read at once from a scene that is being averaged down."""
+
+
+@dataclass(frozen=True)
+class Scene:
+    name: str
+    stem: str
+    grid: Grid
+    pieces: tuple[Piece, ...]
+    is_picture: bool
+    striped: bool
+    acquired: datetime | None
+    findings: tuple[Finding, ...]
+
+    @property
+    def roles(self) -> list[str]:
+        return [role for role in ROLES if all(role in piece.bands for piece in self.pieces)]
+
+    @cached_property
+    def _boxes(self) -> np.ndarray:
+        return np.array([piece.box for piece in self.pieces])
+
+    def read(self, roles: Sequence[str], box: Box, factor: int = 1) -> Pixels:
+        """A box of `grid.coarsened(factor)`, each pixel the mean of the valid ones in it."""
+        if factor == 1:
+            return self._read(roles, box)
+        pixels = Pixels.empty(len(roles), box.shape)
+        width = min(box.shape[1], max(1, STRIP_PIXELS // factor**2))
+        for strip in box.split(max(1, STRIP_PIXELS // (factor**2 * width)), width):
+            fine = self._read(roles, strip.times(factor))
+            counts = _pool(np.add, (fine.state == VALID).astype(np.float32), factor)
+            at = strip.within(box)
+            pixels.values[:, *at] = _pool(np.add, fine.values, factor) / np.maximum(counts, 1)
+            pixels.state[at] = np.where(counts > 0, VALID, _pool(np.maximum, fine.state, factor))
+        return pixels
+
+    def _read(self, roles: Sequence[str], box: Box) -> Pixels:
+        """Where pieces overlap, the first with a clear view wins."""
+        top, left, bottom, right = self._boxes.T
+        meets = (top < box.bottom) & (left < box.right) & (bottom > box.top) & (right > box.left)
+        pieces = [self.pieces[index] for index in np.flatnonzero(meets)]
+        if len(pieces) == 1 and box.clip(pieces[0].box) == box:
+            return pieces[0].read(roles, self.grid, box)
+        pixels = Pixels.empty(len(roles), box.shape)
+        for piece in pieces:
+            part = box.clip(piece.box)
+            new, at = piece.read(roles, self.grid, part), part.within(box)
+            better = (pixels.state[at] != VALID) & (new.state != NODATA)
+            np.copyto(pixels.values[:, *at], new.values, where=better)
+            np.copyto(pixels.state[at], new.state, where=better)
+        return pixels
+
+
+def open_scene(source: Any, options: Options, coarsest: float) -> Scene:
+    """Work out what a scene is, or refuse it. `coarsest` is the largest pixel, in metres."""
+    products, stem = find_products(source, options.mosaic)
+    alike: dict[Any, list[Product]] = defaultdict(list)
+    for product in products:
+        if options.nodata is not None:
+            product.bands = [replace(band, given_nodata=options.nodata) for band in product.bands]
+        alike[_signature(product)].append(product)
+    groups = [(tiles, choose_bands(tiles, options)) for tiles in alike.values()]
+    headers = [_finest(tile, choice) for tiles, choice in groups for tile in tiles]
+    name = products[0].name if len(products) == 1 else f"the mosaic {stem}"
+    grid = _common_grid(name, [header.grid for header in headers], coarsest)
+
+    pieces: list[Piece] = []
+    findings = [_describe_grid(grid, headers)]
+    kinds = set()
+    for tiles, choice in groups:
+        radiometry = choose_radiometry(tiles, choice, options)
+        kinds.add(radiometry.is_picture)
+        for tile in tiles:
+            quality = [(tile.bands[place], kind) for place, kind in choice.quality.items()]
+            piece = Piece(
+                _footprint(_finest(tile, choice).grid, grid).clip(grid.box),
+                {role: tile.bands[place] for role, place in choice.roles.items() if role in ROLES},
+                radiometry.calibrations,
+                (*quality, *((band, band_key(band.name)) for band in tile.flags)),
+                mask_clouds=options.clouds != "off",
+            )
+            _check_bands_meet(tile, piece, grid)
+            pieces.append(piece)
+        findings += [*choice.findings, radiometry.finding, _describe_masks(pieces[-1])]
+    if len(kinds) > 1:
+        raise SceneError(f"{name} mixes 8-bit pictures with reflectance. Map each kind apart.")
+    return Scene(
+        name,
+        stem,
+        grid,
+        tuple(pieces),
+        is_picture=kinds.pop(),
+        striped=len(pieces) == 1 and headers[0].striped,
+        acquired=products[0].acquired,
+        findings=tuple(dict.fromkeys(findings)),
+    )
+
+
+def _pool(combine: np.ufunc, pixels: np.ndarray, factor: int) -> np.ndarray:
+    """Combine each square of pixels, in an order that does not depend on the array's size."""
+    for _ in range(2):
+        pooled = pixels[..., ::factor, :].copy()
+        for start in range(1, factor):
+            combine(pooled, pixels[..., start::factor, :], out=pooled)
+        pixels = pooled.swapaxes(-1, -2)
+    return pixels
+
+
+def _signature(product: Product) -> Any:
+    """Products with one signature are read in one way."""
+    first = product.bands[0]
+    names = tuple((band.name, band.given_calibration) for band in product.bands)
+    return names, first.header.dtype, first.calibration, product.offset_said_removed
+
+
+def _finest(product: Product, choice: BandChoice) -> Header:
+    headers = [product.bands[choice.roles[role]].raster.header for role in RGB]
+    return max(headers, key=lambda header: header.grid.width)
+
+
+def _common_grid(name: str, grids: list[Grid], coarsest: float) -> Grid:
+    """The first of the finest grids, grown to hold them all."""
+    kinds = {(g.wkt, round(abs(g.transform.determinant) ** 0.5, 9)): g for g in reversed(grids)}
+    if not all(
+        math.isfinite(sum(g.ground_size)) and min(g.ground_size) > 0 for g in kinds.values()
+    ):
+        raise SceneError(
+            f"{name} lies off the Earth in the CRS that it states. Assign the right one."
+        )
+    finest = min(max(g.ground_size) for g in kinds.values())
+    base = next(g for g in grids if max(g.ground_size) < finest * 1.05)
+    if max(base.ground_size) > coarsest:
+        raise SceneError(
+            f"{name} has pixels of {max(base.ground_size):,.0f} m, too coarse for the weights, "
+            f"which take up to {coarsest:.0f} m. Use a finer scene, or other --weights."
+        )
+    boxes = np.array([_footprint(grid, base) for grid in grids])
+    grid = base.part(Box(*map(int, (*boxes[:, :2].min(0), *boxes[:, 2:].max(0)))))
+    if max(grid.height, grid.width) > MAX_SIDE or grid.height * grid.width > MAX_PIXELS:
+        raise SceneError(
+            f"{name} is {grid.width:,} x {grid.height:,} pixels; rsmap maps up to {MAX_SIDE:,} a "
+            f"side and {MAX_PIXELS:,} in all. Map it in parts."
+        )
+    return grid
+
+
+def _footprint(grid: Grid, on: Grid) -> Box:
+    if (offset := grid.offset_in(on)) is not None:
+        return grid.box.shift(*offset)
+    columns, rows = np.meshgrid(np.linspace(0, grid.width, 9), np.linspace(0, grid.height, 9))
+    move = pyproj.Transformer.from_crs(grid.crs, on.crs, always_xy=True)
+    columns, rows = np.round(~on.transform @ move.transform(*(grid.transform @ (columns, rows))), 3)
+    if not np.isfinite(columns + rows).all():
+        raise SceneError("The files lie too far apart for one grid. Map each apart.")
+    low, high = (rows.min(), columns.min()), (rows.max(), columns.max())
+    return Box(*map(math.floor, low), *map(math.ceil, high))
+
+
+def _check_bands_meet(product: Product, piece: Piece, grid: Grid) -> None:
+    if product.in_one_file:
+        return
+    for band in [*piece.bands.values(), *(band for band, _ in piece.quality)]:
+        shared = _footprint(band.raster.header.grid, grid).clip(piece.box)
+        if math.prod(shared.shape) < 0.9 * math.prod(piece.box.shape):
+            raise SceneError(
+                f"{band.raster.name} covers other ground than the other bands of {product.name}. "
+                "Give the files of one scene."
+            )
+
+
+def _describe_grid(grid: Grid, headers: list[Header]) -> Finding:
+    height, width = grid.ground_size
+    reason = f"measured on the ellipsoid, from {grid.crs.name}"
+    if headers[0].warped_by:
+        reason += f", warped by its {headers[0].warped_by}"
+    if len(headers) > 1:
+        reason += f", over {len(headers)} tiles"
+    value = f"{grid.width:,} x {grid.height:,} pixels of {width:.3g} x {height:.3g} m"
+    return Finding("grid", value, reason)
+
+
+def _describe_masks(piece: Piece) -> Finding:
+    red = piece.bands["red"]
+    marks = [f"nodata {red.nodata:g}"] if red.nodata is not None else []
+    marks += ["the file's own mask"] * red.raster.header.has_mask
+    marks += [
+        band.name or "alpha" for band, kind in piece.quality if piece.mask_clouds or kind == "alpha"
+    ]
+    reason = "the scene's bands and tags" if marks else "the scene declares no mask"
+    return Finding("masks", ", ".join(dict.fromkeys(marks)) or "black pixels", reason)

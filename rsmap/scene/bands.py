@@ -1,0 +1,210 @@
+"""Which band is which: from the user, from names, and from pixels where they leave no doubt."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rsmap.errors import OptionError, SceneError
+from rsmap.options import Options
+from rsmap.scene.product import Finding, Product
+from rsmap.scene.sample import sample_pixels
+from rsmap.scene.sensors import QUALITY_BANDS, RGB, SENSORS, band_key, sensor_named_in
+
+ROLES = (*RGB, "nir")
+DARK_EVIDENCE = ("cirrus", "swir22")
+"""Bands that are never mapped, but are dark enough to show an offset even under cloud."""
+EXAMPLE = "--bands red=3,green=2,blue=1,nir=4"
+COARSEST_AERIAL = 8.0
+
+
+@dataclass(frozen=True)
+class BandChoice:
+    """Places in a product's list of bands."""
+
+    roles: dict[str, int]
+    quality: dict[int, str]
+    sensor: str | None
+    findings: list[Finding]
+
+
+def choose_bands(tiles: Sequence[Product], options: Options) -> BandChoice:
+    """Decide once for products that have the same bands."""
+    product = tiles[0]
+    keys = [band_key(band.name) for band in product.bands]
+    sensor, sensor_reason = _choose_sensor(product, keys, options)
+    quality = {place: key for place, key in enumerate(keys) if key in QUALITY_BANDS}
+    if options.bands is not None:
+        roles, reason = _as_given(product, keys, options.bands), "--bands"
+    else:
+        roles, reason = _by_name(product, keys, sensor), "the bands' names"
+    quality |= dict.fromkeys(_alpha_places(tiles, roles), "alpha")
+    if not roles:
+        spectral = [place for place in range(len(keys)) if place not in quality]
+        roles, reason = _unnamed(tiles, spectral, sensor)
+    quality = {place: key for place, key in quality.items() if place not in roles.values()}
+    if missing := [role for role in RGB if role not in roles]:
+        names = ", ".join(band.name or str(place) for place, band in enumerate(product.bands, 1))
+        raise SceneError(
+            f"{product.name} has no {' or '.join(missing)} band, by {reason} (it has {names}). "
+            f"rsmap needs red, green and blue; if they are there, name them, as in {EXAMPLE}."
+        )
+    used = [f"{r}={product.bands[roles[r]].name or roles[r] + 1}" for r in ROLES if r in roles]
+    findings = [Finding("sensor", SENSORS[sensor].title, sensor_reason)] if sensor else []
+    return BandChoice(
+        roles, quality, sensor, [*findings, Finding("bands", ", ".join(used), reason)]
+    )
+
+
+def _choose_sensor(product: Product, keys: list[str], options: Options) -> tuple[str | None, str]:
+    if options.sensor:
+        return options.sensor, "--sensor"
+    if sensor := sensor_named_in(product.clues):
+        return sensor, "the product's name or metadata"
+    names = [band.name for band in product.bands]
+    if {"b8a", "b12", "scl"} & set(keys) or any(re.match(r"(?i)b0[2-8]\b", n) for n in names):
+        return "sentinel2", "the bands' names"
+    if {"b2", "b3", "b4"} <= set(keys) and "b1" not in keys:
+        size = product.bands[keys.index("b4")].raster.header.grid.ground_size
+        if 8 < max(size) < 12:
+            return "sentinel2", "bands B2, B3 and B4 at 10 m"
+    return None, ""
+
+
+def _as_given(
+    product: Product, keys: list[str], given: str | Mapping[str, int | str]
+) -> dict[str, int]:
+    if isinstance(given, str):
+        entries = re.split(r"[,;\s]+", re.sub(r"\s*[=:]\s*", "=", given).strip(",; \t\n"))
+        pairs = [entry.partition("=")[::2] for entry in entries]
+    else:
+        pairs = [(role, str(band)) for role, band in given.items()]
+    wanted = {band_key(role): band for role, band in pairs}
+    if len(wanted) < len(pairs) or not set(wanted) <= set(ROLES) or not all(wanted.values()):
+        raise OptionError(
+            f"--bands takes red, green, blue and nir, each once, as in {EXAMPLE}; not '{given}'."
+        )
+    by_place = {
+        r: int(b) - 1 for r, b in wanted.items() if b.isdecimal() and 0 < int(b) <= len(keys)
+    }
+    labels = {role: band_key(f"b{b}" if b.isdecimal() else b) for role, b in wanted.items()}
+    by_label = {role: keys.index(label) for role, label in labels.items() if label in keys}
+    if product.in_one_file:
+        by_label = {role: place for role, place in by_label.items() if not wanted[role].isdecimal()}
+    elif len(by_label) == len(by_place) == len(wanted) and by_label != by_place:
+        raise OptionError(
+            f"In --bands, a number could be a file's place or its band number in {product.name}. "
+            "Give the names, as in red=B4,green=B3,blue=B2."
+        )
+    roles = by_label if len(by_label) == len(wanted) else by_label | by_place
+    if absent := [band for role, band in wanted.items() if role not in roles]:
+        raise OptionError(
+            f"--bands names band {absent[0]}, which {product.name} lacks: it has {len(keys)}, "
+            "counted from 1."
+        )
+    if len(set(roles.values())) < len(roles):
+        raise OptionError(f"--bands gives one band two roles: '{given}'.")
+    return roles
+
+
+def _by_name(product: Product, keys: list[str], sensor: str | None) -> dict[str, int]:
+    if sensor and not any(re.search("[a-z]", key) for key in keys):
+        keys = list(SENSORS[sensor].stacks.get(len(keys), keys))
+    numbered = SENSORS[sensor].roles if sensor else {}
+    meanings = [numbered.get(key, key) for key in keys]
+    if repeated := [role for role in ROLES if meanings.count(role) > 1]:
+        raise SceneError(
+            f"{product.name} has more than one {repeated[0]} band. Choose, as in {EXAMPLE}."
+        )
+    roles = {role: meanings.index(role) for role in (*ROLES, *DARK_EVIDENCE) if role in meanings}
+    if "nir08" in meanings:
+        roles.setdefault("nir", meanings.index("nir08"))
+    if (
+        not set(RGB) <= set(roles)
+        and not numbered
+        and sum(k[1:].isdigit() and k[0] == "b" for k in keys) > 2
+    ):
+        raise SceneError(
+            f"{product.name} numbers its bands, and band 4 is red on Sentinel-2 and Landsat 8 but "
+            f"near infrared on Landsat 5 and 7. Pass --sensor ({', '.join(SENSORS)}), or --bands."
+        )
+    return roles
+
+
+def _alpha_places(tiles: Sequence[Product], roles: dict[str, int]) -> list[int]:
+    """The last band, if it is a mask. NAIP's near infrared is often tagged as alpha, and is not."""
+    bands = tiles[0].bands
+    last = len(bands) - 1
+    if last < 3 or last in roles.values() or not tiles[0].in_one_file:
+        return []
+    tagged = bands[last].header.colour == "alpha"
+    if not tagged and (bands[last].name or last > 4):
+        return []
+    colour, values = sample_pixels([[t.bands[0], t.bands[last]] for t in tiles], keep_zeros=True)
+    values = values[(values != 0) | (colour != 0)]
+    clear_cut = np.isin(values, (0, 255, 32767, 65535))
+    # A real alpha band may have soft edges.
+    return [last] if clear_cut.all() or (tagged and clear_cut.mean() > 0.8) else []
+
+
+def _unnamed(
+    tiles: Sequence[Product], spectral: list[int], sensor: str | None
+) -> tuple[dict[str, int], str]:
+    product = tiles[0]
+    headers = [product.bands[place].header for place in spectral]
+    if len(spectral) < 3:
+        raise SceneError(
+            f"{product.name} has {len(spectral)} band{'s' * (len(spectral) != 1)}, as radar, "
+            "elevation or one band of a product has. rsmap needs red, green and blue: give a "
+            "colour image, or the folder that has a file for each."
+        )
+    colours = {h.colour: place for h, place in zip(headers, spectral, strict=True)}
+    tagged = {role: colours[role] for role in ROLES if role in colours}
+    size = max(product.bands[0].raster.header.grid.ground_size)
+    is_8_bit = headers[0].dtype == "uint8"
+    # GDAL tags any 8-bit file as red, green, blue, so that says nothing against other names.
+    named = any(
+        re.search(r"(?i)[a-z]", re.sub(r"(?i)band|layer|channel", "", h.name)) for h in headers
+    )
+    if named or not product.in_one_file:
+        return {}, "the bands' names"
+    if (
+        is_8_bit
+        and len(spectral) == 4
+        and size < COARSEST_AERIAL
+        and spectral[0] == tagged.get("red", 0)
+    ):
+        return dict(zip(ROLES, spectral, strict=True)), "four 8-bit aerial bands, as NAIP's are"
+    if set(RGB) <= set(tagged) and not (is_8_bit and len(spectral) > 3):
+        return tagged, "the file's colour tags"
+    if len(spectral) == 3 and is_8_bit:
+        return dict(zip(RGB, spectral, strict=True)), "three unnamed 8-bit bands"
+    if len(spectral) <= 4:
+        pixels = sample_pixels([[tile.bands[place] for place in spectral] for tile in tiles])
+        if order := _order_by_pixels(pixels):
+            return dict(zip(order[0], spectral, strict=True)), order[1]
+    raise SceneError(
+        f"{product.name} has {len(spectral)} bands without names, and its pixels do not show their "
+        f"order. Name them, as in {EXAMPLE}" + (", or pass --sensor." if not sensor else ".")
+    )
+
+
+def _order_by_pixels(pixels: np.ndarray) -> tuple[tuple[str, ...], str] | None:
+    """Haze lifts the darkest pixels most in blue, least in red; plants are bright in infrared."""
+    if not pixels.size:
+        return ROLES[: len(pixels)], "a scene with no data"
+    dark, middle, bright = np.percentile(pixels, (1, 50, 95), axis=1)
+    first, second, third = dark[:3]
+    red_first = 0 < first * 1.1 < second < third / 1.1
+    blue_first = 0 < third * 1.1 < second < first / 1.1
+    if len(pixels) == 3:
+        false_colour = np.mean(pixels[0] > 1.8 * np.maximum(pixels[1], pixels[2])) > 0.1
+        # Less margin is enough to doubt an order than to choose one.
+        if false_colour or third < second < first > 1.1 * third:
+            return None
+        return RGB, "three unnamed bands, taken in the usual order"
+    if bright[3] > 1.4 * max(bright[:3].max(), middle[:3].max()) and (red_first or blue_first):
+        order = RGB if red_first else RGB[::-1]
+        return (*order, "nir"), "haze rises from red to blue, and plants are bright in band 4"
+    return None

@@ -1,0 +1,178 @@
+"""From what the user gave to the products in it: files, folders, archives, Items and arrays."""
+
+import os
+import re
+import sys
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from rsmap.errors import SceneError
+from rsmap.scene.addresses import absolute, file_name, is_remote, list_files, shown
+from rsmap.scene.file import UNREADABLE, FileRaster
+from rsmap.scene.product import Product
+from rsmap.scene.raster import Band, Raster, bands_of
+from rsmap.scene.sensors import band_key
+from rsmap.scene.stac import item_product, read_item
+from rsmap.scene.vendors import LANDSAT_METADATA, SAFE_METADATA, add_metadata
+
+MAX_FILES = 20_000
+RASTER_SUFFIXES = (".tif", ".tiff", ".jp2", ".vrt", ".img", ".jpg", ".jpeg", ".png", *UNREADABLE)
+NOT_IMAGERY = re.compile(
+    r"QI_DATA|__MACOSX|[/\\]\.rsmap-|[/\\]\.[^/\\]*$|_udm2?[_.]|_(landcover|confidence)\.tif$"
+    r"|_thumb_|_ST_B\d+\.",
+    re.I,
+)
+BAND_IN_NAME = re.compile(
+    r"(.*[_\-. ]|)(B\d{1,2}|B8A|band_?\d{1,2}|SCL|QA_PIXEL|BQA|red|green|blue|nir|nir08)"
+    r"(?:_(\d\d)m)?((?:[_\-. ].*)?)",
+    re.I,
+)
+SENSOR_TAGS = ("SPACECRAFT_NAME", "SPACECRAFT_ID", "PRODUCT_URI", "SATELLITE", "platform")
+
+
+def find_products(source: Any, mosaic: bool) -> tuple[list[Product], str]:
+    """The products in `source`, one unless it is a mosaic, and a stem for naming the results."""
+    if _is_instance(source, "xarray", "DataArray") or _is_instance(source, "xarray", "Dataset"):
+        from rsmap.scene.array import ArrayRaster
+
+        return [_stack(ArrayRaster(source))], "scene"
+    if _is_instance(source, "pystac", "Item"):
+        item = source.to_dict(transform_hrefs=False)
+        return [item_product(item, source.get_self_href() or "")], _safe_stem(source.id)
+    given = list(source) if isinstance(source, list | tuple) else [source]
+    if not given or not all(isinstance(entry, str | os.PathLike) for entry in given):
+        raise SceneError(
+            "A scene is a path or address, a list of them, a STAC Item or a rioxarray DataArray, "
+            f"not {type(source).__name__ if given else 'an empty list'}."
+        )
+    addresses = [os.fspath(entry) for entry in given]
+    if all(file_name(address).lower().endswith((".json", ".geojson")) for address in addresses):
+        products = [read_item(address) for address in addresses]
+    else:
+        products = _products_in(addresses, mosaic)
+    if len(products) > 1 and not mosaic:
+        raise SceneError(
+            f"{_title(addresses)} holds {len(products)} scenes, such as {products[0].name} and "
+            f"{products[1].name}. Give one of them, or pass --mosaic to map them as one."
+        )
+    return products, _stem(addresses)
+
+
+def _products_in(addresses: list[str], mosaic: bool) -> list[Product]:
+    files: list[str] = []
+    rasters: list[str] = []
+    for address in addresses:
+        listed = _files_described_by(address) or list_files(address)
+        files += [absolute(address)] if listed is None else listed
+        rasters += files[-1:] if listed is None else filter(_is_imagery, listed)
+    rasters = list(dict.fromkeys(rasters))
+    if not rasters:
+        raise SceneError(f"{_title(addresses)} holds no GeoTIFF, JPEG 2000 or VRT file.")
+    if len(rasters) > MAX_FILES:
+        raise SceneError(f"{_title(addresses)} holds over {MAX_FILES:,} rasters. Map it in parts.")
+    found = _band_sets(rasters) or [(address, _stack(FileRaster(address))) for address in rasters]
+    neighbours = [f for f in {*files, *_local_neighbours(rasters)} if _may_be_metadata(f)]
+    for address, product in found:
+        add_metadata(product, address, sorted(neighbours))
+    products = [product for _, product in found]
+    if len(products) > 1 and not mosaic and all(len(product.bands) == 1 for product in products):
+        bands = [product.bands[0] for product in products]
+        if len({band.raster.header.grid for band in bands}) == 1:
+            products = [Product(_title(addresses), bands)]
+    if len(products) == 1 and not products[0].in_one_file:
+        products[0].name = _title(addresses)
+    return products
+
+
+def _band_sets(rasters: list[str]) -> list[tuple[str, Product]]:
+    """Files whose names differ only in a band's name, each set with one of its addresses."""
+    sets: dict[tuple[str, ...], dict[str, tuple[int, str, str]]] = defaultdict(dict)
+    for address in rasters:
+        name = file_name(address)
+        if match := BAND_IN_NAME.fullmatch(name.rpartition(".")[0]):
+            before, band, metres, after = match.groups()
+            band = re.sub(r"(?i)band_?", "B", band)
+            folder = re.sub(r"R[126]0m.$", "", shown(address).removesuffix(name))
+            members = sets[folder, re.sub(r"(?i)SR_$", "", before), after]
+            entry = int(metres or 0), address, band
+            members[band_key(band)] = min(entry, members.get(band_key(band), entry))
+    found = []
+    for (folder, prefix, _), members in sets.items():
+        if len(members) > 1:
+            entries = sorted(members.values(), key=lambda entry: rasters.index(entry[1]))
+            bands = [Band(FileRaster(address), 0, band) for _, address, band in entries]
+            first = entries[0][1]
+            found.append((first, Product(folder + prefix + "*", bands, _clues(bands[0].raster))))
+    return found
+
+
+def _stack(raster: Raster) -> Product:
+    return Product(raster.name, bands_of(raster), _clues(raster))
+
+
+def _clues(raster: Raster) -> str:
+    """The file's name and tags. A folder counts only if it is named as a product is."""
+    path = shown(getattr(raster, "address", ""))
+    folders = re.findall(r"S2[A-D]_MSIL\w+", path)
+    tags = [raster.header.tags.get(tag, "") for tag in SENSOR_TAGS]
+    return " ".join([*folders, file_name(path), *tags])
+
+
+def _files_described_by(address: str) -> list[str] | None:
+    """A product's metadata file stands for the product."""
+    path = Path(address).absolute()
+    if is_remote(address) or not path.is_file():
+        return None
+    if SAFE_METADATA.search(path.name):
+        return list_files(str(path.parent))
+    if LANDSAT_METADATA.search(path.name):
+        prefix = LANDSAT_METADATA.sub("", path.name)
+        return sorted(str(file) for file in path.parent.iterdir() if file.name.startswith(prefix))
+    return None
+
+
+def _local_neighbours(rasters: list[str]) -> list[str]:
+    """Files beside the given ones, and at the root of a SAFE folder that they are in."""
+    folders = {Path(address).parent for address in rasters if not is_remote(address)}
+    folders |= {up.parent for folder in folders for up in folder.parents if up.name == "GRANULE"}
+    return [str(file) for folder in folders for file in folder.glob("*")]
+
+
+def _is_imagery(address: str) -> bool:
+    return file_name(address).lower().endswith(RASTER_SUFFIXES) and not NOT_IMAGERY.search(address)
+
+
+def _may_be_metadata(address: str) -> bool:
+    name = file_name(address)
+    return not name.startswith(".") and bool(re.search(r"MT[DL][_.]|metadata|CLASSI|udm2", name))
+
+
+def _is_instance(source: Any, module: str, name: str) -> bool:
+    """`isinstance`, without importing a module that the caller has not."""
+    return module in sys.modules and isinstance(source, getattr(sys.modules[module], name))
+
+
+def _title(addresses: list[str]) -> str:
+    return shown(addresses[0]) + (f" (and {len(addresses) - 1} more)" if addresses[1:] else "")
+
+
+def _stem(addresses: list[str]) -> str:
+    """The file's or folder's name; for several files, what their names share, or their folder."""
+    first = addresses[0] if is_remote(addresses[0]) else os.path.abspath(addresses[0])  # noqa: PTH100
+    name = file_name(first)
+    if len(addresses) == 1 and (Path(first).exists() or not re.search(r"[*?\[]", name)):
+        if SAFE_METADATA.search(name):
+            name = Path(first).parent.name
+        endings = r"(\.SAFE|_MTL|\.tar)?(\.[a-z]\w{1,6})?$"
+        return _safe_stem(
+            re.sub(r"\.SAFE$" if Path(first).is_dir() else endings, "", name, flags=re.I)
+        )
+    names = [re.split(r"[*?\[]", file_name(address))[0] for address in addresses]
+    shared = os.path.commonprefix(names)  # noqa: RUF071 (names, not paths)
+    folder = file_name(shown(first).removesuffix(name))
+    return _safe_stem(re.sub(r"(^|[_\-. ])[^_\-. ]*$", "", shared) or folder)
+
+
+def _safe_stem(name: str) -> str:
+    return re.sub(r'[<>:"/\\|?*\x00-\x1f]', "_", name).strip(". ") or "scene"

@@ -1,0 +1,35 @@
+"""A product: the bands that belong together, and what their metadata says."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import NamedTuple
+
+from rsmap.scene.raster import Band
+
+
+class Finding(NamedTuple):
+    """One thing that was decided about a scene, and the evidence for it."""
+
+    topic: str
+    value: str
+    reason: str
+
+
+@dataclass
+class Product:
+    name: str
+    """Safe to print."""
+    bands: list[Band]
+    clues: str = ""
+    """File names and tags that may name the sensor or the processing level."""
+    calibrated_by: str = "the file's tags"
+    original: bool = False
+    """The vendor's own metadata sits beside the vendor's own files, so pixels need no check."""
+    offset_said_removed: bool = False
+    acquired: datetime | None = None
+    flags: list[Band] = field(default_factory=list)
+    """Bands of a separate file of cloud and snow flags."""
+
+    @property
+    def in_one_file(self) -> bool:
+        return len({band.raster for band in self.bands}) == 1

@@ -1,0 +1,180 @@
+"""What a band's values mean: from the user, from metadata, and from pixels if they leave no doubt.
+
+A scene is never stretched by its own histogram. Pixels only choose between the few scalings that
+products really have, so a crop is scaled as the scene that it came from.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rsmap.errors import SceneError
+from rsmap.options import Options
+from rsmap.scene.bands import BandChoice
+from rsmap.scene.product import Finding, Product
+from rsmap.scene.raster import Calibration
+from rsmap.scene.sample import sample_pixels
+from rsmap.scene.sensors import (
+    LANDSAT_LEVEL2,
+    NAMED_SCALING,
+    RGB,
+    SENTINEL2_SHIFTED,
+    TEN_THOUSANDTHS,
+)
+
+PICTURE = Calibration(1 / 255)
+DARK = 0.09
+"""Nearly every scene has pixels darker than this in some band; shifted Sentinel-2 has none."""
+SATELLITE_SIZES = 8, 42
+"""Metres. Finer sensors deliver raw counts that pixels cannot tell from reflectance x 10000."""
+
+
+@dataclass(frozen=True)
+class Radiometry:
+    calibrations: dict[str, Calibration]
+    finding: Finding
+    is_picture: bool = False
+    """The values are display brightness from 0 to 1, not reflectance."""
+
+
+def choose_radiometry(tiles: Sequence[Product], choice: BandChoice, options: Options) -> Radiometry:
+    product = tiles[0]
+    roles = [*RGB, *(role for role in choice.roles if role not in RGB)]
+    bands = [product.bands[choice.roles[role]] for role in roles]
+    calibrations, reason = _declared(product, [choice.roles[role] for role in roles])
+    if options.scale is not None:
+        offsets = [c.offset for c in calibrations] if calibrations else [0.0] * len(roles)
+        calibrations, reason = [Calibration(options.scale, o) for o in offsets], "--scale"
+    if not (product.original and calibrations and options.scale is None):
+        pixels = sample_pixels([[tile.bands[choice.roles[r]] for r in roles] for tile in tiles])
+        if calibrations is None:
+            size = max(bands[0].raster.header.grid.ground_size)
+            is_8_bit = bands[0].header.dtype == "uint8" or _is_8_bit(pixels)
+            found, reason = _from_pixels(product, pixels, choice.sensor, size, is_8_bit, options)
+            calibrations = [found] * len(roles)
+        elif options.offset is None and _offset_is_gone(product, pixels, calibrations[0]):
+            calibrations = [Calibration(c.scale) for c in calibrations]
+            reason += ", whose offset dark pixels show to be taken off already"
+    else:
+        pixels = np.empty((len(roles), 0))
+    if options.offset is not None:
+        calibrations = [Calibration(c.scale, options.offset) for c in calibrations]
+        reason += ", and --offset"
+    is_picture = calibrations[0] is PICTURE
+    if not is_picture:
+        _check_plausible(product, pixels, calibrations, reason)
+    scalings = "; ".join(dict.fromkeys(map(str, calibrations[:3])))
+    value = "8-bit picture" if is_picture else f"reflectance = {scalings}"
+    by_role = dict(zip(roles, calibrations, strict=True))
+    return Radiometry(by_role, Finding("scaling", value, reason), is_picture)
+
+
+def _declared(product: Product, places: list[int]) -> tuple[list[Calibration] | None, str]:
+    bands = [product.bands[place] for place in places]
+    if red := bands[0].calibration:
+        return [band.calibration or red for band in bands], product.calibrated_by
+    dtype = np.dtype(bands[0].header.dtype)
+    for pattern, calibration, what in NAMED_SCALING:
+        # A file that keeps a product's name in another type has been through other software.
+        fits = dtype.kind != "f" and (dtype.itemsize == 1) == what.endswith("TCI")
+        if fits and re.search(pattern, f"{product.clues} {bands[0].name}"):
+            return [calibration] * len(bands), f"its name, which is that of {what}"
+    return None, ""
+
+
+def _is_8_bit(pixels: np.ndarray) -> bool:
+    return bool(pixels.size and pixels.min() >= 0 and 64 < pixels.max() <= 255)
+
+
+def _from_pixels(
+    product: Product,
+    pixels: np.ndarray,
+    sensor: str | None,
+    size: float,
+    is_8_bit: bool,
+    options: Options,
+) -> tuple[Calibration, str]:
+    is_landsat = (sensor or "").startswith("landsat")
+    if is_8_bit and not is_landsat:
+        return PICTURE, "values from 0 to 255"
+    if not pixels.size:
+        return TEN_THOUSANDTHS, "a scene with no data"
+    dark = np.percentile(pixels, 1, axis=1)
+    # Only atmospheric correction leaves dark pixels darker in blue than in green.
+    if is_landsat and dark.min() > 7000 and dark[2] < min(dark[1], 9500):
+        return LANDSAT_LEVEL2, "dark pixels that fit only Landsat Collection 2 Level-2"
+    is_fraction = np.percentile(pixels, 99) < 2
+    scale = 1.0 if is_fraction else TEN_THOUSANDTHS.scale
+    knows_sensor = sensor == "sentinel2" or SATELLITE_SIZES[0] < size < SATELLITE_SIZES[1]
+    if (is_fraction or knows_sensor) and not is_8_bit:
+        reflectance = pixels * scale + (options.offset or 0)
+        darkest = dark.min() * scale + (options.offset or 0)
+        if _looks_like_ground(reflectance) and darkest < (DARK if options.offset is None else 0.4):
+            what = "reflectance from 0 to 1" if is_fraction else "reflectance x 10000"
+            return Calibration(scale), f"dark pixels that fit only {what}"
+        if not is_fraction and DARK <= darkest < 0.25 and _looks_like_ground(reflectance - 0.1):
+            raise SceneError(
+                f"{product.name} does not state its scaling, and its darkest pixels, about "
+                f"{dark.min():.0f}, do not show whether 1000 was added. Pass --offset -0.1 for "
+                "Sentinel-2 from baseline 04.00 on, else --offset 0; or --scale for other data."
+            )
+    raise SceneError(
+        f"{product.name} does not state its scaling, and its values, mostly {dark[:3].min():g} to "
+        f"{np.percentile(pixels[:3], 99):g}, leave it in doubt. Pass --scale and --offset, so that "
+        f"reflectance = value x scale + offset: {_likely_scalings(is_landsat, is_fraction)}."
+    )
+
+
+def _likely_scalings(is_landsat: bool, is_fraction: bool) -> str:
+    if is_fraction:
+        return (
+            "--scale 1 for reflectance, or --scale 0.4 for a true-colour export with a gain of 2.5"
+        )
+    if is_landsat:
+        return (
+            "Level-2 has --scale 0.0000275 --offset -0.2, and Level-1 needs its MTL file (on "
+            "Landsat 8 and 9, 0.00002 and -0.1, each over the sine of the sun's elevation)"
+        )
+    return (
+        "--scale 0.0001 for reflectance x 10000, 0.00001526 for x 65535, or 0.0000061 for a 16-bit "
+        "true-colour export with a gain of 2.5"
+    )
+
+
+def _looks_like_ground(reflectance: np.ndarray) -> bool:
+    """In true reflectance what is very bright is white, like cloud, and no plant is bright."""
+    brightest, dimmest = reflectance[:3].max(0), reflectance[:3].min(0)
+    too_bright = (brightest > 0.35) | ((reflectance[1] == brightest) & (brightest > 0.19))
+    coloured = brightest > 1.3 * dimmest
+    return bool(np.mean(too_bright & coloured) < 0.03 and 0.015 < np.median(brightest) < 0.6)
+
+
+def _offset_is_gone(product: Product, pixels: np.ndarray, declared: Calibration) -> bool:
+    """Some catalogues declare Sentinel-2's offset for files from which it was already taken."""
+    if not pixels.size or not np.allclose(declared, SENTINEL2_SHIFTED, rtol=1e-3, atol=0):
+        return False
+    darkest = pixels.min(0) * declared.scale + declared.offset
+    if np.mean(darkest < -0.03) > 0.02:
+        return True
+    if np.mean(darkest < -0.02) < 0.005 and not product.offset_said_removed:
+        return False
+    raise SceneError(
+        f"{product.name} declares an offset of -0.1, which may have been taken off already: its "
+        "dark pixels leave it in doubt. Pass --offset -0.1 to apply it, or --offset 0 not to."
+    )
+
+
+def _check_plausible(
+    product: Product, pixels: np.ndarray, calibrations: list[Calibration], reason: str
+) -> None:
+    if not pixels.size:
+        return
+    scales, offsets = np.array(calibrations[:3]).T[:, :, None]
+    low, high = np.percentile((pixels[:3] * scales + offsets).max(0), (25, 90))
+    if low > 1.5 or high < 0.002:
+        raise SceneError(
+            f"By {reason}, {product.name} has reflectances of about {low:.3g} to {high:.3g}, where "
+            "land has 0.02 to 0.4. Pass --scale and --offset: reflectance = value x scale + offset."
+        )

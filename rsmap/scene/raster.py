@@ -1,0 +1,99 @@
+"""One raster and its bands: what it says about itself, and its pixels on any grid."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from rsmap.grid import Box, Grid
+
+
+class Calibration(NamedTuple):
+    """reflectance = value x scale + offset"""
+
+    scale: float
+    offset: float = 0.0
+
+    def __str__(self) -> str:
+        offset = f" {'-' if self.offset < 0 else '+'} {abs(self.offset):g}" if self.offset else ""
+        scale = np.format_float_positional(self.scale, 5, fractional=False, trim="-")
+        return f"value x {scale}{offset}"
+
+
+@dataclass(frozen=True)
+class BandHeader:
+    dtype: str
+    name: str = ""
+    colour: str = ""
+    """GDAL's colour interpretation: red, green, blue, nir, alpha and so on."""
+    nodata: float | None = None
+    calibration: Calibration | None = None
+
+
+@dataclass(frozen=True)
+class Header:
+    grid: Grid
+    bands: tuple[BandHeader, ...]
+    tags: dict[str, str] = field(default_factory=dict)
+    has_mask: bool = False
+    """It has a mask of its own, apart from any alpha band or nodata value."""
+    has_overviews: bool = False
+    striped: bool = False
+    warped_by: str = ""
+    """What places a raster that has no transform: control points or RPCs."""
+
+
+class Raster(ABC):
+    name: str
+    """Safe to print: it has no secret in it."""
+
+    @property
+    @abstractmethod
+    def header(self) -> Header: ...
+
+    @abstractmethod
+    def read(self, indexes: Sequence[int], grid: Grid, box: Box, step: int = 1) -> np.ndarray:
+        """Bands, counted from 0, on `grid`: every `step`th pixel of a box inside the raster."""
+
+    def read_mask(self, grid: Grid, box: Box) -> np.ndarray | None:
+        """True where the raster's own mask keeps the pixel."""
+        return None
+
+
+@dataclass(frozen=True)
+class Band:
+    """A band of a raster, with what a product's metadata adds to the raster's own."""
+
+    raster: Raster
+    index: int = 0
+    name: str = ""
+    given_calibration: Calibration | None = None
+    given_nodata: float | None = None
+
+    @property
+    def header(self) -> BandHeader:
+        return self.raster.header.bands[self.index]
+
+    @property
+    def calibration(self) -> Calibration | None:
+        return self.given_calibration or self.header.calibration
+
+    @property
+    def nodata(self) -> float | None:
+        return self.header.nodata if self.given_nodata is None else self.given_nodata
+
+
+def bands_of(raster: Raster) -> list[Band]:
+    return [Band(raster, index, band.name) for index, band in enumerate(raster.header.bands)]
+
+
+def read_bands(bands: Sequence[Band], grid: Grid, box: Box, step: int = 1) -> list[np.ndarray]:
+    """Read each file once, however many of the bands it holds."""
+    pixels: dict[tuple[Raster, int], np.ndarray] = {}
+    for raster in dict.fromkeys(band.raster for band in bands):
+        indexes = sorted({band.index for band in bands if band.raster is raster})
+        for index, plane in zip(indexes, raster.read(indexes, grid, box, step), strict=True):
+            pixels[raster, index] = plane
+    return [pixels[band.raster, band.index] for band in bands]

@@ -1,0 +1,102 @@
+"""The metadata files of Sentinel-2, Landsat and PlanetScope products."""
+
+import math
+import re
+from dataclasses import replace
+from datetime import UTC, datetime
+from xml.etree import ElementTree
+
+from rsmap.errors import SceneError
+from rsmap.scene.addresses import file_name, read_bytes, shown
+from rsmap.scene.file import FileRaster
+from rsmap.scene.product import Product
+from rsmap.scene.raster import Band, Calibration
+from rsmap.scene.sensors import FLAG_FILES, LANDSAT_LEVEL2, band_key, sentinel2_calibration
+
+SAFE_METADATA = re.compile(r"MTD_MSIL(1C|2A)\.xml$", re.I)
+LANDSAT_METADATA = re.compile(r"MTL\.txt$", re.I)
+
+
+def add_metadata(product: Product, address: str, neighbours: list[str]) -> None:
+    """Add what the files beside a product say. `address` is one of its bands."""
+    name = file_name(address)
+    folder = address.removesuffix(name)
+    safe_root = re.split(r"GRANULE[/\\]", folder)[0]
+    planet_id = name.partition("_3B_")[0] + "_3B_"
+    for other in neighbours:
+        other_name = file_name(other)
+        other_folder = other.removesuffix(other_name)
+        is_own_planet = other_name.startswith(planet_id)
+        try:
+            if SAFE_METADATA.search(other_name) and other_folder == safe_root:
+                _read_safe(product, other)
+            elif LANDSAT_METADATA.search(other_name) and other_folder == folder:
+                if name.startswith(LANDSAT_METADATA.sub("", other_name)):
+                    _read_landsat(product, other)
+            elif is_own_planet and re.search(r"AnalyticMS.*metadata.*\.xml$", other_name):
+                _read_planet(product, other, name)
+        except (ElementTree.ParseError, KeyError, ValueError, ZeroDivisionError) as error:
+            raise SceneError(
+                f"{shown(other)} is damaged ({error}). Download the product again."
+            ) from error
+        for marker, flags in FLAG_FILES.items():
+            in_own_safe = safe_root != folder and other.startswith(safe_root)
+            is_raster = other_name.lower().endswith((".tif", ".jp2"))
+            if marker in other_name and is_raster and (is_own_planet or in_own_safe):
+                raster = FileRaster(other)
+                product.flags = [Band(raster, index, flag) for index, flag in flags.items()]
+
+
+def _read_safe(product: Product, address: str) -> None:
+    product.clues += " Sentinel-2"
+    if product.in_one_file:  # the true-colour picture, which has a scaling of its own
+        return
+    elements = ElementTree.fromstring(read_bytes(address)).iter()
+    # The offset is listed for each band, and is the same for all.
+    tags = {e.tag.rpartition("}")[2]: e.text.strip() for e in elements if e.text}
+    calibration = sentinel2_calibration(tags)
+    if calibration is None:
+        raise ValueError("no processing baseline")
+    _calibrate(product, address, [calibration] * len(product.bands))
+    if "PRODUCT_START_TIME" in tags:
+        product.acquired = datetime.fromisoformat(tags["PRODUCT_START_TIME"])
+
+
+def _read_landsat(product: Product, address: str) -> None:
+    pairs = re.findall(r'(\w+)\s*=\s*"?([^"\r\n]*)', read_bytes(address).decode("latin-1"))
+    fields = dict(reversed(pairs))  # a Level-2 file goes on to describe its Level-1 source
+    product.clues += " " + fields.get("SPACECRAFT_ID", "")
+    if fields.get("SENSOR_ID") == "MSS":
+        raise SceneError(f"{product.name} is from Landsat's MSS, which has no blue band.")
+
+    def calibration(band: Band) -> Calibration | None:
+        number = band_key(band.name).removeprefix("b")
+        if fields.get("PROCESSING_LEVEL", "").startswith("L2"):
+            return LANDSAT_LEVEL2
+        if f"REFLECTANCE_MULT_BAND_{number}" not in fields:
+            return None
+        sun = math.sin(math.radians(float(fields["SUN_ELEVATION"])))
+        gain, bias = (float(fields[f"REFLECTANCE_{k}_BAND_{number}"]) for k in ("MULT", "ADD"))
+        return Calibration(gain / sun, bias / sun)
+
+    _calibrate(product, address, [calibration(band) for band in product.bands])
+    if "DATE_ACQUIRED" in fields:
+        time = fields.get("SCENE_CENTER_TIME", "00:00:00")[:8]
+        acquired = datetime.fromisoformat(f"{fields['DATE_ACQUIRED']}T{time}")
+        product.acquired = acquired.replace(tzinfo=UTC)
+
+
+def _read_planet(product: Product, address: str, image_name: str) -> None:
+    if "AnalyticMS" not in image_name or "_SR" in image_name or "_toar" in image_name:
+        return  # the coefficients are for radiance alone
+    root = ElementTree.fromstring(read_bytes(address))
+    gains = [float(e.text or "") for e in root.iterfind(".//{*}reflectanceCoefficient")]
+    if len(gains) == len(product.bands):
+        _calibrate(product, address, [Calibration(gain) for gain in gains])
+
+
+def _calibrate(product: Product, address: str, calibrations: list[Calibration | None]) -> None:
+    pairs = zip(product.bands, calibrations, strict=True)
+    product.bands = [replace(band, given_calibration=calibration) for band, calibration in pairs]
+    product.calibrated_by = file_name(address)
+    product.original = True
