@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -56,6 +56,18 @@ class Box(NamedTuple):
                 yield Box(top, left, top + height, left + width).clip(self)
 
 
+_parsed = lru_cache(128)(pyproj.CRS)
+
+
+@lru_cache(128)
+def _ellipsoid(wkt: str) -> tuple[pyproj.Transformer, pyproj.Geod]:
+    """The way to degrees on a CRS's own ellipsoid. Finding it takes far longer than using it."""
+    crs = _parsed(wkt).to_2d()
+    degrees = pyproj.crs.GeographicCRS(datum=(crs.geodetic_crs or crs).datum)
+    geod = crs.get_geod() or pyproj.Geod(ellps="WGS84")
+    return pyproj.Transformer.from_crs(crs, degrees, always_xy=True), geod
+
+
 @dataclass(frozen=True)
 class Grid:
     """Where pixels lie. The transform gives x (easting or longitude) first, as GDAL's does."""
@@ -69,14 +81,9 @@ class Grid:
     def box(self) -> Box:
         return Box(0, 0, self.height, self.width)
 
-    @cached_property
+    @property
     def crs(self) -> pyproj.CRS:
-        return pyproj.CRS(self.wkt)
-
-    @cached_property
-    def _to_degrees(self) -> pyproj.Transformer:
-        degrees = pyproj.crs.GeographicCRS(datum=self.crs.to_2d().geodetic_crs.datum)  # type: ignore[union-attr]
-        return pyproj.Transformer.from_crs(self.crs, degrees, always_xy=True)
+        return _parsed(self.wkt)
 
     def part(self, box: Box) -> "Grid":
         return Grid(self.wkt, self.transform @ Affine.translation(box.left, box.top), *box.shape)
@@ -88,11 +95,11 @@ class Grid:
     def ground_steps(self, rows: ArrayLike, columns: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """One pixel down and one across, as east + i north in metres on the ellipsoid."""
         rows, columns = np.asarray(rows, float), np.asarray(columns, float)
-        geod = self.crs.get_geod() or pyproj.Geod(ellps="WGS84")
-        start = self._to_degrees.transform(*(self.transform @ (columns, rows)))
+        to_degrees, geod = _ellipsoid(self.wkt)
+        start = to_degrees.transform(*(self.transform @ (columns, rows)))
         steps = []
         for point in ((columns, rows + 1), (columns + 1, rows)):
-            end = self._to_degrees.transform(*(self.transform @ point))
+            end = to_degrees.transform(*(self.transform @ point))
             azimuth, _, metres = geod.inv(*start, *end)
             steps.append(metres * np.exp(1j * np.radians(90 - azimuth)))
         return steps[0], steps[1]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pystac
 import shapely
-from rasterio.warp import transform_geom
+from pyproj import Transformer
 
 from rsmap import __version__
 from rsmap.export.folder import VERSION_PROPERTY
@@ -83,15 +83,18 @@ def write_item(job: Job, summary: Summary, paths: dict[str, Path]) -> None:
 def footprint(grid: Grid) -> tuple[dict[str, Any], list[float]]:
     """The outline in longitude and latitude, cut at the antimeridian, and its bounding box."""
     outline = shapely.box(0, 0, grid.width, grid.height).segmentize(max(grid.box.shape) / 8)
-    outline = shapely.transform(outline, lambda p: np.column_stack(grid.transform @ (*p.T,)))
-    degrees = shapely.geometry.shape(transform_geom(grid.wkt, "EPSG:4326", outline, precision=7))
-    parts = shapely.get_parts(shapely.orient_polygons(degrees))
-    west, south, east, north = degrees.bounds
-    if len(parts) > 1:
-        edges = shapely.bounds(parts)
-        west, east = edges[:, 0].max(), edges[:, 2].min()
-    whole = shapely.multipolygons(parts) if len(parts) > 1 else parts[0]
-    return json.loads(shapely.to_geojson(whole)), [float(west), south, float(east), north]
+    points = grid.transform @ tuple(shapely.get_coordinates(outline).T)
+    longitudes, latitudes = Transformer.from_crs(grid.crs, 4326, always_xy=True).transform(*points)
+    longitudes = np.unwrap(longitudes, period=360)
+    if abs(longitudes[-1] - longitudes[0]) > 180:  # it goes round a pole
+        longitudes = np.append(longitudes, longitudes[[-1, 0]])
+        latitudes = np.append(latitudes, [np.copysign(90, latitudes[0])] * 2)
+    turns = [np.column_stack([longitudes + turn, latitudes]).round(7) for turn in (-360, 0, 360)]
+    parts = shapely.clip_by_rect(shapely.polygons(turns), -180, -90, 180, 90)
+    whole = shapely.orient_polygons(shapely.union_all(parts))
+    bounds = shapely.bounds(shapely.get_parts(whole))
+    bbox = bounds[:, 0].max(), bounds[:, 1].min(), bounds[:, 2].min(), bounds[:, 3].max()
+    return json.loads(shapely.to_geojson(whole)), [float(edge) for edge in bbox]
 
 
 def _settings(job: Job) -> dict[str, Any]:

@@ -1,7 +1,9 @@
 """Polygons as GeoPackage, GeoJSON, FlatGeobuf or GeoParquet, written a tile at a time."""
 
 import json
+import shutil
 import sqlite3
+import tempfile
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
@@ -57,14 +59,19 @@ def polygon_batches(pipeline: Pipeline) -> pa.RecordBatchReader:
 
 def write_polygons(pipeline: Pipeline, path: Path, polygon_format: PolygonFormat) -> None:
     style = polygon_style(pipeline.job.info.classes)
-    if polygon_format == "parquet":
-        _write_parquet(pipeline, path)
-    else:
-        _write_with_gdal(pipeline, path, *DRIVERS[polygon_format])
-    if polygon_format == "gpkg":
-        _embed_style(path, style)
-    else:
-        path.with_suffix(".qml").write_text(style, "utf-8")
+    # Made among the temporary files: pyogrio takes a "!" in a path for the end of an archive's
+    # name, and SQLite is unsafe on network drives.
+    with tempfile.TemporaryDirectory(dir=pipeline.store.folder) as folder:
+        draft = Path(folder, f"polygons.{polygon_format}")
+        if polygon_format == "parquet":
+            _write_parquet(pipeline, draft)
+        else:
+            _write_with_gdal(pipeline, draft, *DRIVERS[polygon_format])
+        if polygon_format == "gpkg":
+            _embed_style(draft, style)
+        else:
+            path.with_suffix(".qml").write_text(style, "utf-8")
+        shutil.move(draft, path)
 
 
 def _write_with_gdal(pipeline: Pipeline, path: Path, driver: str, options: dict[str, str]) -> None:
@@ -83,6 +90,11 @@ def _write_with_gdal(pipeline: Pipeline, path: Path, driver: str, options: dict[
         )
     except RuntimeError as error:
         raise OSError(f"{path.name} failed, perhaps on a full disk ({error})") from error
+    # GDAL does not report a write that fails while it closes a file. One more would fail too.
+    with path.open("ab") as file:
+        size = file.tell()
+        file.write(bytes(1 << 16))
+        file.truncate(size)
 
 
 def _write_parquet(pipeline: Pipeline, path: Path) -> None:
@@ -101,6 +113,7 @@ def _write_parquet(pipeline: Pipeline, path: Path) -> None:
 def _embed_style(path: Path, style: str) -> None:
     try:
         with closing(sqlite3.connect(path)) as database, database:
+            database.execute(f"SELECT 1 FROM rtree_{LAYER}_{GEOMETRY} LIMIT 0")  # written last
             database.executescript(STYLE_TABLE)
             database.execute(
                 "INSERT INTO layer_styles (f_table_catalog, f_table_schema, f_table_name, "

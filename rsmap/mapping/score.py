@@ -34,7 +34,9 @@ def score_block(job: Job, block: Index) -> ScoredBlock:
     no_scores = np.empty((0, job.info.outputs, CELLS, CELLS), np.float16)
     if not wanted.any():
         return ScoredBlock(np.full(core.shape, OUTSIDE_AOI, np.uint8), [], no_scores)
-    rows, columns = job.plan.chips_of(block)
+    cut = _bounding(wanted)
+    rows, columns = (chips[part] for chips, part in zip(job.plan.chips_of(block), cut, strict=True))
+    wanted = wanted[cut]
     down, across = job.plan.rows.to_network(rows), job.plan.columns.to_network(columns)
     box = Box.of(down.span, across.span)
     pixels = _read(job, box)
@@ -70,8 +72,7 @@ def fill_gaps(chip: np.ndarray, valid: np.ndarray) -> np.ndarray:
     """Mirror real ground into a chip's gaps. Black would be taken for water along their edges."""
     if valid.all():
         return chip
-    rows, columns = np.flatnonzero(valid.any(1)), np.flatnonzero(valid.any(0))
-    cut = np.s_[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+    cut = _bounding(valid)
     chip, valid = chip[:, *cut].copy(), valid[cut]
     if not valid.all():
         _, labels = cv2.distanceTransformWithLabels(
@@ -82,8 +83,14 @@ def fill_gaps(chip: np.ndarray, valid: np.ndarray) -> np.ndarray:
         mirrored = (2 * nearest - gaps).clip(0, np.array(valid.shape) - 1)
         sources = np.where(valid[*mirrored.T][:, None], mirrored, nearest)
         chip[:, *gaps.T] = chip[:, *sources.T]
-    margins = [(0, 0), (rows[0], CHIP - 1 - rows[-1]), (columns[0], CHIP - 1 - columns[-1])]
+    margins = [(0, 0), *((part.start, CHIP - part.stop) for part in cut)]
     return np.pad(chip, margins, "symmetric")
+
+
+def _bounding(mask: np.ndarray) -> tuple[slice, ...]:
+    """The smallest rectangle that holds all of a mask."""
+    spans = np.flatnonzero(mask.any(1)), np.flatnonzero(mask.any(0))
+    return tuple(slice(int(span[0]), int(span[-1]) + 1) for span in spans)
 
 
 def _read(job: Job, box: Box) -> Pixels:
@@ -96,14 +103,15 @@ def _read(job: Job, box: Box) -> Pixels:
 
 
 def _cues(job: Job, pixels: Pixels, box: Box, core: Box) -> np.ndarray:
-    state = pixels.state[core.within(box)]
-    cues = np.full(core.shape, NO_EVIDENCE, np.uint8)
-    if job.uses_nir and (state == VALID).any():
-        green, nir = pixels.values[job.info.bands.index("green")], pixels.values[-1]
-        for strip in core.split(STRIP_ROWS, core.shape[1]):
-            at = strip.within(box)
-            cues[strip.within(core)] = water_evidence(green[at], nir[at]) + NO_EVIDENCE
-    np.copyto(cues, state, where=state != VALID)
+    cues = np.full(core.shape, OUTSIDE_AOI, np.uint8)
+    for strip in core.clip(box).split(STRIP_ROWS, box.shape[1]):
+        at, out = strip.within(box), cues[strip.within(core)]
+        valid = pixels.state[at] == VALID
+        out[:] = NO_EVIDENCE
+        if job.uses_nir and valid.any():
+            green, nir = pixels.values[job.info.bands.index("green")], pixels.values[-1]
+            out[:] = water_evidence(green[at], nir[at]) + NO_EVIDENCE
+        np.copyto(out, pixels.state[at], where=~valid)
     if job.aoi is not None and not core.empty:
         cues[~job.aoi.cover(core)] = OUTSIDE_AOI
     return cues

@@ -20,11 +20,9 @@ from rsmap.scene.find import find_products
 from rsmap.scene.piece import VALID, Piece, Pixels
 from rsmap.scene.product import Finding, Product
 from rsmap.scene.radiometry import choose_radiometry
-from rsmap.scene.raster import Header
+from rsmap.scene.raster import Header, check_size
 from rsmap.scene.sensors import RGB, band_key
 
-MAX_SIDE = 2_000_000
-MAX_PIXELS = 10**11
 STRIP_PIXELS = 1 << 21
 """Pixels read at once from a scene that is being averaged down."""
 
@@ -96,6 +94,8 @@ def open_scene(source: Any, options: Options, coarsest: float) -> Scene:
     findings = [_describe_grid(grid, headers)]
     kinds = set()
     for tiles, choice in groups:
+        for tile in tiles:
+            _check_bands_meet(tile, choice)
         radiometry = choose_radiometry(tiles, choice, options)
         kinds.add(radiometry.is_picture)
         for tile in tiles:
@@ -107,7 +107,6 @@ def open_scene(source: Any, options: Options, coarsest: float) -> Scene:
                 (*quality, *((band, band_key(band.name)) for band in tile.flags)),
                 mask_clouds=options.clouds != "off",
             )
-            _check_bands_meet(tile, piece, grid)
             pieces.append(piece)
         findings += [*choice.findings, radiometry.finding, _describe_masks(pieces[-1])]
     if len(kinds) > 1:
@@ -164,11 +163,7 @@ def _common_grid(name: str, grids: list[Grid], coarsest: float) -> Grid:
         )
     boxes = np.array([_footprint(grid, base) for grid in grids])
     grid = base.part(Box(*map(int, (*boxes[:, :2].min(0), *boxes[:, 2:].max(0)))))
-    if max(grid.height, grid.width) > MAX_SIDE or grid.height * grid.width > MAX_PIXELS:
-        raise SceneError(
-            f"{name} is {grid.width:,} x {grid.height:,} pixels; rsmap maps up to {MAX_SIDE:,} a "
-            f"side and {MAX_PIXELS:,} in all. Map it in parts."
-        )
+    check_size(name, grid)
     return grid
 
 
@@ -184,12 +179,11 @@ def _footprint(grid: Grid, on: Grid) -> Box:
     return Box(*map(math.floor, low), *map(math.ceil, high))
 
 
-def _check_bands_meet(product: Product, piece: Piece, grid: Grid) -> None:
-    if product.in_one_file:
-        return
-    for band in [*piece.bands.values(), *(band for band, _ in piece.quality)]:
-        shared = _footprint(band.raster.header.grid, grid).clip(piece.box)
-        if math.prod(shared.shape) < 0.9 * math.prod(piece.box.shape):
+def _check_bands_meet(product: Product, choice: BandChoice) -> None:
+    grid = _finest(product, choice).grid
+    for band in (product.bands[place] for place in (*choice.roles.values(), *choice.quality)):
+        shared = _footprint(band.raster.header.grid, grid).clip(grid.box)
+        if math.prod(shared.shape) < 0.9 * grid.height * grid.width:
             raise SceneError(
                 f"{band.raster.name} covers other ground than the other bands of {product.name}. "
                 "Give the files of one scene."
@@ -199,8 +193,8 @@ def _check_bands_meet(product: Product, piece: Piece, grid: Grid) -> None:
 def _describe_grid(grid: Grid, headers: list[Header]) -> Finding:
     height, width = grid.ground_size
     reason = f"measured on the ellipsoid, from {grid.crs.name}"
-    if headers[0].warped_by:
-        reason += f", warped by its {headers[0].warped_by}"
+    if headers[0].warped:
+        reason += ", warped by its control points or RPCs"
     if len(headers) > 1:
         reason += f", over {len(headers)} tiles"
     value = f"{grid.width:,} x {grid.height:,} pixels of {width:.3g} x {height:.3g} m"

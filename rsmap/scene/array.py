@@ -9,7 +9,7 @@ import xarray as xr
 
 from rsmap.errors import SceneError
 from rsmap.grid import Box, Grid
-from rsmap.scene.raster import BandHeader, Calibration, Header, Raster
+from rsmap.scene.raster import BandHeader, Calibration, Header, Raster, check_size
 
 
 class ArrayRaster(Raster):
@@ -37,6 +37,7 @@ class ArrayRaster(Raster):
         ]
         self._planes = [plane for _, plane in named]
         grid = Grid(crs.to_wkt(version="WKT2_2019"), placed(recalc=True), *self._planes[0].shape)
+        check_size(self.name, grid)
         tags = {key: str(value) for key, value in array.attrs.items()}
         self._header = Header(grid, tuple(header for header, _ in named), tags)
 

@@ -194,17 +194,21 @@ def _order_by_pixels(pixels: np.ndarray) -> tuple[tuple[str, ...], str] | None:
     """Haze lifts the darkest pixels most in blue, least in red; plants are bright in infrared."""
     if not pixels.size:
         return ROLES[: len(pixels)], "a scene with no data"
-    dark, middle, bright = np.percentile(pixels, (1, 50, 95), axis=1)
-    first, second, third = dark[:3]
-    red_first = 0 < first * 1.1 < second < third / 1.1
-    blue_first = 0 < third * 1.1 < second < first / 1.1
+    dark, bright = np.percentile(pixels[:3], (1, 95), axis=1)
+    first, second, third = dark
+    # Red varies most, which tells a hazy blue band from the red one of a desert.
+    spread = bright - dark
     if len(pixels) == 3:
-        false_colour = np.mean(pixels[0] > 1.8 * np.maximum(pixels[1], pixels[2])) > 0.1
+        false_colour = np.mean(pixels[0] > 2 * np.maximum(pixels[1], pixels[2])) > 0.1
         # Less margin is enough to doubt an order than to choose one.
-        if false_colour or third < second < first > 1.1 * third:
+        if false_colour or (third < second < first > 1.1 * third and spread[2] > spread[0]):
             return None
         return RGB, "three unnamed bands, taken in the usual order"
-    if bright[3] > 1.4 * max(bright[:3].max(), middle[:3].max()) and (red_first or blue_first):
+    red_first = 0 < first * 1.1 < second < third / 1.1 and spread[0] > spread[2]
+    blue_first = 0 < third * 1.1 < second < first / 1.1 and spread[2] > spread[0]
+    visible = pixels[:3].max(0)
+    plants = (pixels[3] > 1.5 * visible) & (pixels[3] > np.median(visible))
+    if plants.mean() > 0.05 and (red_first or blue_first):
         order = RGB if red_first else RGB[::-1]
         return (*order, "nir"), "haze rises from red to blue, and plants are bright in band 4"
     return None

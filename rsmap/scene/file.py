@@ -16,13 +16,13 @@ from rasterio._err import CPLE_BaseError
 from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.vrt import WarpedVRT
-from rasterio.warp import calculate_default_transform, transform
+from rasterio.warp import transform
 from rasterio.windows import Window
 
 from rsmap.errors import SceneError
 from rsmap.grid import Box, Grid
 from rsmap.scene import addresses
-from rsmap.scene.raster import BandHeader, Calibration, Header, Raster
+from rsmap.scene.raster import BandHeader, Calibration, Header, Raster, check_size
 from rsmap.scene.sensors import sentinel2_calibration
 
 MAX_BANDS = 1024
@@ -68,7 +68,7 @@ class FileRaster(Raster):
 
     def _place(self, grid: Grid, box: Box) -> tuple[Grid | None, Window]:
         """The grid to warp to, if the file's pixels are not those of `grid`, and the window."""
-        offset = None if self.header.warped_by else self.header.grid.offset_in(grid)
+        offset = self.header.grid.offset_in(grid)
         if offset is not None:
             own = box.shift(-offset[0], -offset[1])
             if own.clip(self.header.grid.box) == own:
@@ -127,7 +127,8 @@ class FileRaster(Raster):
         if not addresses.is_remote(self.address) and file.driver == "GTiff":
             # A file cut short fails now, not at the end of the work.
             file.read(file.count, window=Window(file.width - 1, file.height - 1, 1, 1))
-        grid, warped_by = self._read_grid(file)
+        grid = self._read_grid(file)
+        check_size(self.name, grid)
         tags = file.tags()
         is_palette = file.colorinterp == (ColorInterp.palette,)
         if is_palette:
@@ -141,21 +142,13 @@ class FileRaster(Raster):
             has_mask=is_palette or file.mask_flag_enums[0] == [MaskFlags.per_dataset],
             has_overviews=bool(file.overviews(1)),
             striped=file.block_shapes[0][1] == file.width > file.block_shapes[0][0],
-            warped_by=warped_by,
+            warped=isinstance(file, WarpedVRT),
         )
 
-    def _read_grid(self, file: Any) -> tuple[Grid, str]:
+    def _read_grid(self, file: Any) -> Grid:
         placed = not (file.transform.is_identity or file.transform.is_degenerate)
         if placed and file.crs and (file.crs.is_projected or file.crs.is_geographic):
-            return Grid(file.crs.to_wkt(version="WKT2_2019"), file.transform, *file.shape), ""
-        points, points_crs = file.gcps
-        if len(points) >= 3 and points_crs:
-            middle = transform(points_crs, "EPSG:4326", [points[0].x], [points[0].y])
-            crs = points_crs if points_crs.is_projected else _utm(middle[0][0], middle[1][0])
-            return _warped_grid(file, points_crs, crs, gcps=points), "control points"
-        if file.rpcs:
-            crs, height = _utm(file.rpcs.long_off, file.rpcs.lat_off), file.rpcs.height_off
-            return _warped_grid(file, "EPSG:4326", crs, rpcs=file.rpcs, RPC_HEIGHT=height), "RPCs"
+            return Grid(file.crs.to_wkt(version="WKT2_2019"), file.transform, *file.shape)
         if placed:
             raise SceneError(
                 f"{self.name} has no coordinate reference system on the Earth, so its pixels have "
@@ -177,7 +170,7 @@ class _Handle:
             if "GDAL_CACHEMAX" not in os.environ:
                 rasterio.env.set_gdal_config("GDAL_CACHEMAX", DECODED_CACHE_BYTES)
             with warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
-                file = rasterio.DatasetReader(addresses.gdal_path(address))
+                file = _rectified(rasterio.DatasetReader(addresses.gdal_path(address)))
                 self._dataset = _warp(file, warp) if warp else file
         return self._dataset
 
@@ -199,22 +192,26 @@ def close_files() -> None:
 
 def _warp(file: Any, grid: Grid) -> WarpedVRT:
     """Nearest neighbour, which keeps nodata values and quality codes as they are."""
-    extras: dict[str, Any] = {}
-    if file.transform.is_identity and file.gcps[0]:
-        extras = {"src_crs": file.gcps[1], "SRC_METHOD": "GCP_POLYNOMIAL"}
-    elif file.transform.is_identity:
-        extras = {"src_crs": "EPSG:4326", "SRC_METHOD": "RPC", "RPC_HEIGHT": file.rpcs.height_off}
     shape = {"height": grid.height, "width": grid.width}
-    return WarpedVRT(
-        file, crs=grid.wkt, transform=grid.transform, tolerance=1e-6, **shape, **extras
-    )
+    return WarpedVRT(file, crs=grid.wkt, transform=grid.transform, tolerance=1e-6, **shape)
 
 
-def _warped_grid(file: Any, source_crs: Any, crs: Any, **georeference: Any) -> Grid:
-    placed, width, height = calculate_default_transform(
-        source_crs, crs, file.width, file.height, **georeference
-    )
-    return Grid(crs.to_wkt(version="WKT2_2019"), placed, height, width)
+def _rectified(file: Any) -> Any:
+    """The file on a regular grid, if only control points or RPCs place it."""
+    if file.crs and not file.transform.is_identity:
+        return file
+    # Given a grid of our own, rasterio would ignore both, so GDAL chooses it.
+    points, points_crs = file.gcps
+    if len(points) >= 3 and points_crs:
+        [longitude], [latitude] = transform(points_crs, "EPSG:4326", [points[0].x], [points[0].y])
+        crs = points_crs if points_crs.is_projected else _utm(longitude, latitude)
+        return WarpedVRT(file, src_crs=points_crs, crs=crs, tolerance=1e-6)
+    if rpcs := file.rpcs:
+        settings = {"SRC_METHOD": "RPC", "RPC_HEIGHT": rpcs.height_off, "tolerance": 1e-6}
+        return WarpedVRT(
+            file, src_crs="EPSG:4326", crs=_utm(rpcs.long_off, rpcs.lat_off), **settings
+        )
+    return file
 
 
 def _utm(longitude: float, latitude: float) -> Any:

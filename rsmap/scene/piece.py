@@ -78,7 +78,8 @@ class Piece:
             missing = fill[0] & fill[1] & fill[2]
             has_alpha = any(kind == "alpha" for _, kind in self.quality)
             marks_gaps = red.nodata is not None or kept is not None or has_alpha
-            if not marks_gaps or red.raster.header.grid.offset_in(grid) is None:
+            header = red.raster.header
+            if not marks_gaps or header.warped or header.grid.offset_in(grid) is None:
                 missing |= black
         else:
             missing = fill[0] | fill[1] | fill[2] | black

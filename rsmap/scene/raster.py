@@ -7,7 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rsmap.errors import SceneError
 from rsmap.grid import Box, Grid
+
+MAX_SIDE = 2_000_000
+MAX_PIXELS = 10**11
 
 
 class Calibration(NamedTuple):
@@ -41,8 +45,8 @@ class Header:
     """It has a mask of its own, apart from any alpha band or nodata value."""
     has_overviews: bool = False
     striped: bool = False
-    warped_by: str = ""
-    """What places a raster that has no transform: control points or RPCs."""
+    warped: bool = False
+    """Only control points or RPCs place it, so it is read through a warp."""
 
 
 class Raster(ABC):
@@ -83,6 +87,14 @@ class Band:
     @property
     def nodata(self) -> float | None:
         return self.header.nodata if self.given_nodata is None else self.given_nodata
+
+
+def check_size(name: str, grid: Grid) -> None:
+    if max(grid.height, grid.width) > MAX_SIDE or grid.height * grid.width > MAX_PIXELS:
+        raise SceneError(
+            f"{name} is {grid.width:,} x {grid.height:,} pixels; rsmap maps up to {MAX_SIDE:,} a "
+            f"side and {MAX_PIXELS:,} in all. Map it in parts."
+        )
 
 
 def bands_of(raster: Raster) -> list[Band]:

@@ -16,11 +16,11 @@ from rsmap.models.trained import ChipScorer, untrained_network
 from rsmap.runtime.devices import choose_device
 from rsmap.training.folders import read_split
 from rsmap.training.loss import mosaic_loss
-from rsmap.training.low_rank import add_updates, trained_tensors
+from rsmap.training.low_rank import add_updates, load_trained, trained_tensors
 from rsmap.training.mosaics import Mosaics
 from rsmap.training.recipe import Recipe
 from rsmap.training.validation import validate
-from rsmap.weights.file import write_weights
+from rsmap.weights.file import Weights, write_weights
 from rsmap.weights.info import LandClass, Provenance, WeightsInfo
 from rsmap.weights.trunks import pinned_trunk
 
@@ -32,13 +32,20 @@ OnStep = Callable[[int, float], None]
 
 
 def train(
-    data: Path, output: Path, recipe: Recipe, device: Device = "auto", on_step: OnStep | None = None
+    data: Path,
+    output: Path,
+    recipe: Recipe,
+    device: Device = "auto",
+    on_step: OnStep | None = None,
+    start: Weights | None = None,
 ) -> WeightsInfo:
     """Train, and write `output`. An interrupted run goes on from `<output>.checkpoint`."""
-    info = _describe(recipe)
+    info = _describe(recipe, start)
     training, validation = read_split(data, recipe)
     schedule = recipe.schedule
     run = _Run(recipe, info, choose_device(device))
+    if start:
+        run.start_from(start)
     checkpoint = output.with_name(output.name + ".checkpoint")
     if checkpoint.exists():
         run.resume(checkpoint)
@@ -68,7 +75,7 @@ def train(
     return info
 
 
-def _describe(recipe: Recipe) -> WeightsInfo:
+def _describe(recipe: Recipe, start: Weights | None) -> WeightsInfo:
     repo = ENCODERS[recipe.model].trunk_repo if recipe.pretrained else None
     return WeightsInfo(
         model=recipe.model,
@@ -88,7 +95,10 @@ def _describe(recipe: Recipe) -> WeightsInfo:
             data=recipe.data.name,
             terms=recipe.data.terms,
             split={"seed": recipe.seed, "validation_share": recipe.data.validation_share},
-            recipe=recipe.model_dump(mode="json"),
+            recipes=(
+                *(start.info.training.recipes if start else ()),
+                recipe.model_dump(mode="json"),
+            ),
         ),
     )
 
@@ -97,7 +107,7 @@ class _Run:
     """The network, optimiser and schedule of one run: all that a checkpoint holds."""
 
     def __init__(self, recipe: Recipe, info: WeightsInfo, device: str) -> None:
-        self.recipe, self.device = recipe, device
+        self.recipe, self.info, self.device = recipe, info, device
         schedule = recipe.schedule
         torch.manual_seed(recipe.seed)
         try:
@@ -141,9 +151,24 @@ class _Run:
         self.rates.step()
         return loss.item()
 
+    def start_from(self, start: Weights) -> None:
+        tensors = start.tensors()
+        own = trained_tensors(self.scorer.network)
+        same_shapes = {n: t.shape for n, t in tensors.items()} == {
+            n: t.shape for n, t in own.items()
+        }
+        if not same_shapes or (start.info.trunk, start.info.training.split) != (
+            self.info.trunk,
+            self.info.training.split,
+        ):
+            raise TrainingError(
+                f"--start {start.path} has another network, rank or split than the recipe."
+            )
+        load_trained(self.scorer.network, tensors)
+
     def save(self, checkpoint: Path) -> None:
         state = {
-            "recipe": self.recipe.model_dump_json(),
+            "recipe": self.info.model_dump_json(),
             "parameters": {name: tensor.detach() for name, tensor in self.trained.items()},
             "optimiser": self.optimiser.state_dict(),
             "rates": self.rates.state_dict(),
@@ -153,7 +178,7 @@ class _Run:
 
     def resume(self, checkpoint: Path) -> None:
         state = torch.load(checkpoint, self.device, weights_only=True)
-        if state["recipe"] != self.recipe.model_dump_json():
+        if state["recipe"] != self.info.model_dump_json():
             raise TrainingError(
                 f"{checkpoint} is from another recipe. Delete it to start afresh, or change -o."
             )

@@ -30,7 +30,7 @@ def add_updates(network: nn.Module, pretrained: set[str], rank: int) -> None:
 
 
 def trained_tensors(network: nn.Module) -> dict[str, np.ndarray]:
-    """Everything that training may have changed, under the names of the weights format."""
+    """Everything that training may change, under the names of the weights format."""
     tensors = network.state_dict()
     for name, module in network.named_modules():
         if isinstance(module, UpdatedLinear):
@@ -38,3 +38,12 @@ def trained_tensors(network: nn.Module) -> dict[str, np.ndarray]:
             tensors[f"{name}.weight{LOW_RANK_UP}"] = tensors.pop(f"{name}.up")
             tensors[f"{name}.weight{LOW_RANK_DOWN}"] = tensors.pop(f"{name}.down")
     return {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
+
+
+def load_trained(network: nn.Module, tensors: dict[str, np.ndarray]) -> None:
+    """The reverse of `trained_tensors`."""
+    state = {}
+    for name, array in tensors.items():
+        own = name.replace(f"weight{LOW_RANK_UP}", "up").replace(f"weight{LOW_RANK_DOWN}", "down")
+        state[own] = torch.from_numpy(array)
+    network.load_state_dict(state, strict=False)

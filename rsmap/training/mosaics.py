@@ -82,7 +82,29 @@ class Mosaics(Dataset[Mosaic]):
             inside = pieces[box] == number
             image[box][inside] = _crop(rng, patch, inside.shape)[inside]
             labels[box][inside] = code
+        layout = self.recipe.mosaic
+        if layout.small_pieces:
+            self._paste_small_pieces(rng, image, labels, pieces)
+        if layout.soft_edges and rng.random() < layout.soft_edges:
+            cuts = ndimage.morphological_gradient(pieces, 3) > 0
+            image[cuts] = cv2.GaussianBlur(image, (0, 0), rng.uniform(0.5, 0.9))[cuts]
         return image, labels
+
+    def _paste_small_pieces(
+        self, rng: Generator, image: np.ndarray, labels: np.ndarray, pieces: np.ndarray
+    ) -> None:
+        layout = self.recipe.mosaic
+        odds = np.array([layout.small_classes.get(land.name, 0) for land in self.recipe.classes])
+        for _ in range(rng.integers(layout.small_pieces + 1)):
+            corners = _plot_corners(rng)
+            left, top, width, height = cv2.boundingRect(corners.clip(0, CHIP - 1))
+            box = np.s_[top : top + height, left : left + width]
+            outline = np.zeros((height, width), np.uint8)
+            inside = cv2.fillPoly(outline, [corners], (1,), offset=(-left, -top)) > 0
+            code = rng.choice(len(odds), p=odds / odds.sum())
+            image[box][inside] = _crop(rng, self._patch(rng, code), inside.shape)[inside]
+            labels[box][inside] = code
+            pieces[box][inside] = pieces.max() + 1
 
     def _paste_squares(
         self, rng: Generator, image: np.ndarray, labels: np.ndarray, allow_narrow: bool
@@ -120,6 +142,17 @@ def _voronoi(rng: Generator, per_side: int) -> np.ndarray:
     )
     wobble = [rng.uniform(0, 4) * smooth_noise(rng, pieces.shape, 20) for _ in range(2)]
     return pieces[tuple(np.clip(np.indices(pieces.shape) + wobble, 0, CHIP - 1).astype(int))]
+
+
+def _plot_corners(rng: Generator) -> np.ndarray:
+    """A ragged rectangle at any place and angle: a wood, a field, a pond or a belt of trees."""
+    width = CELL * 4 ** rng.random()
+    length = min(width * 5 ** rng.random(), SQUARE)
+    ring = np.array([-1 - 1j, -1j, 1 - 1j, 1, 1 + 1j, 1j, -1 + 1j, -1])
+    ragged = rng.uniform(0, 0.25) * width * (rng.standard_normal(8) + 1j * rng.standard_normal(8))
+    points = ring.real * length / 2 + 1j * ring.imag * width / 2 + ragged
+    points = points * np.exp(2j * np.pi * rng.random()) + complex(*rng.uniform(0, CHIP, 2))
+    return np.column_stack([points.real, points.imag]).round().astype(np.int32)
 
 
 def _crop(rng: Generator, patch: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

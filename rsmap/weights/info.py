@@ -42,7 +42,8 @@ class Provenance(Record):
     data: str = ""
     terms: str = ""
     split: dict[str, Any] = {}
-    recipe: dict[str, Any] = {}
+    recipes: tuple[dict[str, Any], ...] = ()
+    """One for each run that led to these weights, the earliest first."""
 
 
 class WeightsInfo(Record):

@@ -1,0 +1,90 @@
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import MeanColour, colour_weights, landscape, random_weights, write_scene
+from hypothesis import settings
+
+import rsmap
+from rsmap.cli import main
+from rsmap.runtime import Network
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    os.environ["RSMAP_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def _in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def network(monkeypatch):
+    """Puts the mean-colour network in place of every real one."""
+    backend = MeanColour()
+    monkeypatch.setattr(Network, "load", lambda _: backend)
+    return backend
+
+
+@pytest.fixture(scope="session")
+def weights(tmp_path_factory):
+    return colour_weights(tmp_path_factory.mktemp("weights") / "colour.safetensors")
+
+
+@pytest.fixture(scope="session")
+def tiny_weights(tmp_path_factory):
+    return random_weights(tmp_path_factory.mktemp("weights") / "tiny.safetensors")
+
+
+@pytest.fixture
+def classify(network, weights):
+    return lambda scene, **options: rsmap.classify(scene, **{"weights": weights} | options)
+
+
+@pytest.fixture
+def map_of(classify):
+    return lambda scene, **options: classify(scene, **options).landcover.to_numpy()
+
+
+@pytest.fixture(scope="session")
+def truth():
+    return landscape(size=60)
+
+
+@pytest.fixture
+def scene(tmp_path, truth):
+    return write_scene(tmp_path / "scene.tif", truth)
+
+
+@pytest.fixture
+def expected(map_of, truth, tmp_path_factory):
+    """The map of the plain scene, which every other encoding of it must give too."""
+    return map_of(write_scene(tmp_path_factory.mktemp("plain") / "scene.tif", truth))
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Runs `rsmap` in this process, and returns its status, output and notes."""
+
+    def run(*words):
+        monkeypatch.setattr(sys, "argv", ["rsmap", *map(str, words)])
+        monkeypatch.setattr("signal.signal", lambda *_: None)
+        monkeypatch.setattr("logging.Logger.addHandler", lambda *_: None)
+        with pytest.raises(SystemExit) as exit_:
+            main()
+        return exit_.value.code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def test_data():
+    if not os.environ.get("RSMAP_TEST_DATA"):
+        pytest.skip("RSMAP_TEST_DATA does not name a folder of real scenes")
+    return Path(os.environ["RSMAP_TEST_DATA"])

@@ -1,0 +1,174 @@
+"""Generated scenes, and a network that labels by mean colour."""
+
+from pathlib import Path
+
+import numpy as np
+import rasterio
+from affine import Affine
+from scipy import ndimage
+
+from rsmap.choices import CELL, CELLS, CHIP
+from rsmap.runtime import Network
+from rsmap.weights.file import write_weights
+from rsmap.weights.info import LandClass, Scaling, WeightsInfo
+
+ROOT = Path(__file__).parents[1]
+SAMPLE = ROOT / "examples" / "virginia.tif"
+
+FOREST, FIELD, TOWN, WATER = 1, 2, 3, 4
+# Red, green, blue and near infrared of each class at the top of the atmosphere, from code 0 up.
+SPECTRA = np.array(
+    [
+        [0, 0, 0, 0],
+        [0.045, 0.085, 0.09, 0.30],
+        [0.17, 0.125, 0.115, 0.25],
+        [0.22, 0.22, 0.23, 0.26],
+        [0.02, 0.04, 0.07, 0.015],
+    ]
+)
+CLASSES = (
+    LandClass(name="forest", colour="#1e6b37"),
+    LandClass(name="field", colour="#f2d974"),
+    LandClass(name="town", colour="#d7402e"),
+    LandClass(name="water", colour="#1f5fa8", water=True),
+)
+RGB = ("red", "green", "blue")
+RGBN = (*RGB, "nir")
+WHITE = 0.275
+UTM = "EPSG:32632"
+CORNER = Affine(10, 0, 500_000, 0, -10, 5_500_000)
+TINY_NETWORK = {"width": 8, "depths": [1, 1, 1, 1], "spline_rank": 2}
+
+
+class MeanColour:
+    """A cell gets the class nearest to its colour, with a little of its whole chip's mixed in."""
+
+    description = "mean colour"
+
+    def __init__(self):
+        self.chips = []
+
+    def score(self, chips):
+        assert chips.shape[1:] == (3, CHIP, CHIP)
+        assert chips.dtype == np.uint8
+        self.chips.extend(chips)
+        cells = chips.reshape(-1, 3, CELLS, CELL, CELLS, CELL).mean((3, 5))
+        cells = 0.95 * cells + 0.05 * cells.mean((2, 3), keepdims=True)
+        offsets = cells.transpose(0, 2, 3, 1)[..., None, :] - SPECTRA[1:, :3] * 255 / WHITE
+        odds = np.exp(-np.linalg.norm(offsets, axis=-1) / 15)
+        return (odds / odds.sum(-1, keepdims=True)).astype(np.float32)
+
+
+def use_mean_colour():
+    """For a worker process, which a fixture cannot reach."""
+    Network.load = lambda _: MeanColour()
+
+
+def weights_info(**changes):
+    fields = {
+        "model": "fg_swin_kan",
+        "options": TINY_NETWORK,
+        "head": "dense",
+        "classes": CLASSES,
+        "bands": RGB,
+        "optional_bands": ("nir",),
+        "scaling": Scaling(white=WHITE, mean=(90, 90, 90), std=(40, 40, 40), smooth_chroma=True),
+        "ground_size": 10,
+    }
+    return WeightsInfo(**fields | changes)
+
+
+def colour_weights(path, **changes):
+    """Metadata alone, which is all that the mean-colour network needs."""
+    write_weights(path, weights_info(**changes), {})
+    return path
+
+
+def picture_weights(path, **changes):
+    return colour_weights(path, scaling=Scaling(mean=(0, 0, 0), std=(1, 1, 1)), **changes)
+
+
+def random_weights(path, **changes):
+    """A real, tiny network in which every layer does something."""
+    import torch
+
+    from rsmap.models.trained import untrained_network
+
+    torch.manual_seed(0)
+    info = weights_info(**changes)
+    state = untrained_network(info).state_dict()
+    write_weights(
+        path, info, {n: (t + 0.1 * torch.randn_like(t)).numpy() for n, t in state.items()}
+    )
+    return path
+
+
+def landscape(height=300, width=400, size=30, seed=0):
+    """Class codes in irregular blobs of about `size` pixels."""
+    coarse = np.random.default_rng(seed).random((4, height // size + 2, width // size + 2))
+    fields = [ndimage.zoom(plane, size, order=1)[:height, :width] for plane in coarse]
+    return (np.argmax(fields, axis=0) + 1).astype(np.uint8)
+
+
+def reflectance(codes, bands=3):
+    return SPECTRA[codes].transpose(2, 0, 1)[:bands]
+
+
+def counts(codes, bands=3):
+    """Reflectance x 10000."""
+    return np.rint(reflectance(codes, bands) * 1e4).astype(np.uint16)
+
+
+def picture(codes, bands=3):
+    return np.rint(reflectance(codes, bands) * 255 / WHITE).clip(0, 255).astype(np.uint8)
+
+
+def write_raster(path, pixels, crs=UTM, transform=CORNER, driver="GTiff", **settings):
+    """`names`, `scale`, `offset`, `colours`, `tags` and `mask` describe it; the rest is GDAL's."""
+    pixels = pixels[None] if pixels.ndim == 2 else pixels
+    extras = {
+        key: settings.pop(key, None)
+        for key in ("names", "scale", "offset", "colours", "tags", "mask")
+    }
+    count, height, width = pixels.shape
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    with rasterio.open(
+        path, "w", driver, width, height, count, crs, transform, pixels.dtype, **settings
+    ) as file:
+        if extras["colours"]:
+            file.colorinterp = [rasterio.enums.ColorInterp[name] for name in extras["colours"]]
+        file.write(pixels)
+        if extras["names"]:
+            file.descriptions = extras["names"]
+        if extras["scale"]:
+            file.scales, file.offsets = [extras["scale"]] * count, [extras["offset"] or 0] * count
+        if extras["tags"]:
+            file.update_tags(**extras["tags"])
+        if extras["mask"] is not None:
+            file.write_mask(extras["mask"])
+    return path
+
+
+def write_scene(path, codes, bands=3, **settings):
+    """A scene that says what its bands and scaling are."""
+    return write_raster(path, counts(codes, bands), names=RGBN[:bands], scale=1e-4, **settings)
+
+
+def interior(codes, margin=10):
+    """Pixels far enough from any other class for a cell to get them right."""
+    size = 2 * margin + 1
+    return ndimage.minimum_filter(codes, size) == ndimage.maximum_filter(codes, size)
+
+
+def matches(found, truth, margin=10):
+    inside = interior(truth, margin)
+    return inside.any() and np.array_equal(found[inside], truth[inside])
+
+
+def read(path):
+    with rasterio.open(path) as file:
+        return file.read(1)
+
+
+def finding(findings, topic):
+    return next(f"{f.value} ({f.reason})" for f in findings if f.topic == topic)

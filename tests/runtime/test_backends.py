@@ -1,0 +1,125 @@
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from helpers import landscape, picture, random_weights
+
+from rsmap.errors import OptionError
+from rsmap.models.trained import load_scorer
+from rsmap.runtime import Network, compiled, devices
+from rsmap.runtime.compiled import CompiledBackend
+from rsmap.runtime.gpu import TorchBackend
+from rsmap.weights.file import read_weights
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU")
+
+
+@pytest.fixture(scope="module")
+def chips():
+    return np.stack([picture(landscape(224, 224, seed=seed)) for seed in range(7)])
+
+
+@pytest.fixture(scope="module")
+def tiny(tiny_weights):
+    return read_weights(tiny_weights)
+
+
+@pytest.fixture(scope="module")
+def reference(tiny, chips):
+    return load_scorer(tiny)(torch.from_numpy(chips)).numpy()
+
+
+def test_the_compiled_network_is_the_torch_one(tiny, chips, reference):
+    np.testing.assert_allclose(
+        CompiledBackend(tiny, "fp32", None).score(chips), reference, atol=1e-4
+    )
+
+
+def test_a_chip_head_is_a_grid_of_one_cell(tmp_path, chips):
+    weights = read_weights(random_weights(tmp_path / "chip.safetensors", head="chip"))
+    assert CompiledBackend(weights, "fp32", 1).score(chips).shape == (7, 1, 1, 4)
+
+
+def test_scores_do_not_depend_on_workers_or_on_who_else_is_scoring(tiny, chips):
+    alone = CompiledBackend(tiny, "auto", 1).score(chips)
+    shared = CompiledBackend(tiny, "auto", 2)
+    with ThreadPoolExecutor(3) as pool:
+        parts = list(pool.map(shared.score, np.array_split(chips, 3)))
+    assert np.array_equal(np.concatenate(parts), alone)
+
+
+def test_a_damaged_cache_is_made_again(tiny, chips, reference, tmp_path, monkeypatch):
+    monkeypatch.setenv("RSMAP_CACHE", str(tmp_path))
+    CompiledBackend(tiny, "fp32", 1)
+    next(tmp_path.glob("*.bin")).write_bytes(b"cut short")
+    np.testing.assert_allclose(CompiledBackend(tiny, "fp32", 1).score(chips), reference, atol=1e-4)
+    monkeypatch.setattr(compiled, "_convert", None)
+    assert CompiledBackend(tiny, "fp32", 1).description == "OpenVINO fp32 on the CPU"
+
+
+def test_a_warm_run_needs_no_torch_and_starts_no_telemetry(tiny, scene, tmp_path):
+    CompiledBackend(tiny, "auto", 1)
+    script = (
+        "import rsmap, sys\n"
+        "rsmap.classify(sys.argv[1], weights=sys.argv[2], device='cpu').save()\n"
+        "print([m for m in ('torch', 'openvino', 'openvino_telemetry') if sys.modules.get(m)])"
+    )
+    (home := tmp_path / "home").mkdir()
+    run = [sys.executable, "-c", script, scene, tiny.path]
+    printed = subprocess.check_output(run, env=os.environ | {"HOME": str(home)}, text=True)
+    assert printed.strip() == "['openvino']"
+    assert list(home.iterdir()) == []
+
+
+@pytest.mark.parametrize("batch_size", [1, 3, 16])
+def test_the_torch_back_end_pads_and_splits_batches(tiny, chips, reference, batch_size):
+    scores = TorchBackend(tiny, "cpu", batch_size=batch_size).score(chips)
+    np.testing.assert_allclose(scores, reference, atol=1e-5)
+
+
+def test_half_precision_stays_close(tiny, chips, reference):
+    scores = TorchBackend(tiny, "cpu", "bf16", batch_size=2).score(chips[:2])
+    assert 0 < np.abs(scores - reference[:2]).max() < 0.03
+
+
+def test_fused_splines_give_the_same_scores(tiny, chips, reference):
+    backend = TorchBackend(tiny, "cpu", batch_size=7)
+    if not backend.fuse_splines():
+        pytest.skip("torch.compile has no C compiler here")
+    np.testing.assert_allclose(backend.score(chips), reference, atol=1e-4)
+
+
+def test_without_a_compiler_the_splines_run_unfused(tiny, chips, reference, monkeypatch):
+    def no_compiler(*_):
+        raise RuntimeError
+
+    monkeypatch.setattr(torch, "compile", lambda *_, **__: no_compiler)
+    backend = TorchBackend(tiny, "cpu", batch_size=7)
+    assert not backend.fuse_splines()
+    np.testing.assert_allclose(backend.score(chips), reference, atol=1e-5)
+
+
+def test_a_missing_gpu_and_int8_are_refused(tiny, monkeypatch):
+    monkeypatch.setattr(devices, "_gpu", lambda: None)
+    with pytest.raises(OptionError, match="--device cpu"):
+        Network(tiny, device="cuda").load()
+    with pytest.raises(OptionError, match="activation ranges"):
+        Network(tiny, precision="int8").load()
+
+
+@needs_gpu
+@pytest.mark.parametrize(
+    ("precision", "tolerance"), [("fp32", 2e-3), ("auto", 1e-2), ("bf16", 5e-2)]
+)
+def test_the_gpu_gives_the_cpus_scores_to_many_threads(
+    tiny, chips, reference, precision, tolerance
+):
+    backend = Network(tiny, precision=precision, batch_size=4).load()
+    with ThreadPoolExecutor(4) as pool:
+        for scores in pool.map(backend.score, [chips] * 8):
+            np.testing.assert_allclose(scores, reference, atol=tolerance)
+    assert "cuda" in backend.description

@@ -1,0 +1,131 @@
+import itertools
+from pathlib import Path
+
+import numpy as np
+import pytest
+import rasterio.shutil
+from affine import Affine
+from helpers import CORNER, counts, landscape, matches, write_raster, write_scene
+from rasterio.vrt import WarpedVRT
+
+from rsmap.errors import SceneError
+
+LAYOUTS = {
+    "strips.tif": {"blockysize": 1, "compress": "deflate"},
+    "tiles.tif": {"tiled": True, "blockxsize": 512, "blockysize": 512, "compress": "deflate"},
+    "planes.tif": {"tiled": True, "interleave": "band", "compress": "lzw"},
+    "cog.tif": {"driver": "COG"},
+    "wavelets.jp2": {"driver": "JP2OpenJPEG", "reversible": "yes", "quality": 100},
+}
+
+
+@pytest.fixture(scope="module")
+def noisy(tmp_path_factory):
+    """Noise does not compress, so the bytes read from a file measure what was decoded."""
+    pixels = counts(landscape(1300, 2600, 50))
+    pixels += np.random.default_rng(0).integers(0, 100, pixels.shape, np.uint16)
+    return write_raster(tmp_path_factory.mktemp("noisy") / "plain.tif", pixels, scale=1e-4)
+
+
+def bytes_read():
+    return int(Path("/proc/self/io").read_text().split()[1])
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_any_layout_gives_the_serial_map_and_is_decoded_once(classify, noisy, name):
+    expected = classify(noisy, workers=1).landcover.compute(scheduler="synchronous")
+    rasterio.shutil.copy(noisy, name, **{"driver": "GTiff"} | LAYOUTS[name])
+    measurable = Path("/proc/self/io").exists()
+    result = classify(name, block_size=2, workers=8)
+    before = bytes_read() if measurable else 0
+    result.areas()
+    if measurable:
+        assert bytes_read() - before < 1.2 * Path(name).stat().st_size
+    assert np.array_equal(result.landcover, expected)
+
+
+def test_a_vrt(map_of, scene, expected):
+    rasterio.shutil.copy(scene, "scene.vrt", "VRT")
+    assert np.array_equal(map_of("scene.vrt"), expected)
+
+
+def cut_into_tiles(truth, rows, columns, margin=0):
+    for (top, bottom), (left, right) in itertools.product(
+        itertools.pairwise(rows), itertools.pairwise(columns)
+    ):
+        tile = np.pad(truth[top:bottom, left:right], margin)
+        write_scene(
+            f"tiles/{top}_{left}.tif",
+            tile,
+            transform=CORNER @ Affine.translation(left - margin, top - margin),
+        )
+
+
+def test_uneven_tiles_give_the_uncut_map(classify, truth, expected):
+    cut_into_tiles(truth, (0, 7, 190, 300), (0, 230, 231, 400))
+    with pytest.raises(SceneError, match=r"9 scenes.*--mosaic"):
+        classify("tiles")
+    result = classify("tiles", mosaic=True)
+    assert np.array_equal(result.landcover, expected)
+    assert result.landcover.rio.transform() == CORNER
+    result.save("tiles")
+    assert np.array_equal(classify("tiles", mosaic=True).landcover, expected)
+
+
+def test_hundreds_of_tiles_with_overlapping_collars(map_of, truth):
+    cut_into_tiles(truth, range(0, 301, 20), range(0, 401, 20), margin=3)
+    found = map_of("tiles/*.tif", mosaic=True)
+    assert np.array_equal(found > 0, np.pad(truth, 3) > 0)
+    assert matches(found[3:-3, 3:-3], truth)
+
+
+def test_tiles_in_another_crs_and_scaling_join_the_first(classify, truth):
+    write_scene("tiles/a.tif", truth[:, :220])
+    east = write_raster(
+        "east.tif",
+        counts(truth[:, 200:]) + 1000,
+        transform=CORNER @ Affine.translation(200, 0),
+        scale=1e-4,
+        offset=-0.1,
+    )
+    with rasterio.open(east) as source, WarpedVRT(source, crs="EPSG:32633") as warped:
+        rasterio.shutil.copy(warped, "tiles/b.tif")
+    landcover = classify("tiles", mosaic=True).landcover.sel(
+        x=slice(500_000, 504_000), y=slice(5_500_000, 5_497_000)
+    )
+    assert matches(landcover.to_numpy()[3:-3, 3:-3], truth[3:-3, 3:-3], margin=12)
+
+
+@pytest.mark.parametrize(
+    "name", ["my scène (1).TIF", "[2023] 50% a&b#1.tif", "données/場所.v2.Tiff", "a!b.tif"]
+)
+def test_any_path_works(classify, truth, expected, name):
+    Path(name).parent.mkdir(exist_ok=True)
+    write_scene("plain.tif", truth)
+    Path("plain.tif").rename(name)
+    paths = classify(name).save()
+    assert paths["landcover"] == Path(
+        f"{Path(name).stem}_rsmap", f"{Path(name).stem}_landcover.tif"
+    )
+    assert all(path.stat().st_size for path in paths.values())
+    assert np.array_equal(classify(name).landcover, expected)
+
+
+@pytest.mark.parametrize(("name", "kind"), [("ortho.sid", "MrSID"), ("ortho.ECW", "ECW")])
+def test_formats_that_cannot_be_read_name_the_conversion(classify, name, kind):
+    Path(name).write_bytes(b"msid" + bytes(2000))
+    for source in (name, "."):
+        with pytest.raises(SceneError, match=f"is {kind}.*gdal_translate"):
+            classify(source)
+
+
+def test_a_file_written_again_is_read_again(map_of, truth):
+    first = map_of(write_scene("s.tif", truth))
+    assert not np.array_equal(map_of(write_scene("s.tif", truth[::-1])), first)
+
+
+def test_a_vrt_whose_source_is_gone_is_an_error_and_not_nodata(map_of, scene):
+    rasterio.shutil.copy(scene, "scene.vrt", "VRT")
+    scene.unlink()
+    with pytest.raises(SceneError, match=r"scene\.tif"):
+        map_of("scene.vrt")

@@ -1,0 +1,180 @@
+"""Remote reads, against an HTTP server and an S3 server that the tests start on loopback."""
+
+import json
+import os
+import subprocess
+import sys
+import traceback
+from pathlib import Path
+
+import numpy as np
+import pytest
+import rasterio.shutil
+from helpers import RGB, ROOT, counts, landscape, write_raster
+
+from rsmap.errors import SceneError
+
+SECRET = "hunter2secret"
+
+
+class Server:
+    def __init__(self, *kind):
+        self.fail([])
+        command = [sys.executable, ROOT / "tests" / "faulty_server.py", Path.cwd(), *kind]
+        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+        self.url, self.upstream = self.process.stdout.readline().decode().split()
+
+    def fail(self, faults, from_byte=0):
+        Path("faults.json").write_text(json.dumps({"faults": faults, "from_byte": from_byte}))
+
+    def faults_left(self):
+        return json.loads(Path("faults.json").read_text())["faults"]
+
+    def take_requests(self):
+        lines = Path("requests.jsonl").read_text().splitlines()
+        Path("requests.jsonl").unlink()
+        return [json.loads(line) for line in lines]
+
+
+@pytest.fixture
+def server(request, monkeypatch):
+    monkeypatch.setattr("rsmap.scene.addresses.RETRY_SECONDS", 0.01)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    server = Server(*["s3"] * ("bucket" in request.fixturenames))
+    with server.process:
+        yield server
+        server.process.kill()
+
+
+@pytest.fixture(scope="module")
+def cog(tmp_path_factory):
+    folder, pixels = tmp_path_factory.mktemp("cog"), counts(landscape(2048, 2048, 64))
+    pixels += np.random.default_rng(0).integers(0, 60, pixels.shape, np.uint16)
+    plain = write_raster(folder / "plain.tif", pixels, names=RGB, scale=1e-4)
+    rasterio.shutil.copy(
+        plain, folder / "scene.tif", "COG", blocksize=256, compress="deflate", level=1
+    )
+    return folder / "scene.tif"
+
+
+@pytest.fixture
+def local_map(map_of, cog):
+    Path("scene.tif").write_bytes(cog.read_bytes())
+    return map_of(cog)
+
+
+def past_the_overviews(cog):
+    return cog.stat().st_size // 2
+
+
+def test_only_the_blocks_that_are_needed_are_fetched(map_of, server, cog, local_map):
+    found = map_of(f"{server.url}/scene.tif", aoi="500100,5499000,501000,5499900")
+    assert np.array_equal(found[10:100, 10:100], local_map[10:100, 10:100])
+    assert sum(request["bytes"] for request in server.take_requests()) < cog.stat().st_size / 5
+
+
+@pytest.mark.parametrize("faults", [[503, 503], ["drop", "drop"], [429, "drop", 500]])
+def test_a_passing_fault_is_retried(map_of, server, cog, local_map, faults):
+    server.fail(faults, past_the_overviews(cog))
+    assert np.array_equal(map_of(f"{server.url}/scene.tif"), local_map)
+    assert server.faults_left() == []
+
+
+@pytest.mark.parametrize("fault", [503, 403, "drop"])
+def test_a_lasting_fault_is_an_error_and_never_nodata(
+    command, weights, server, cog, local_map, fault
+):
+    server.fail([fault] * 1000, past_the_overviews(cog))
+    status, printed, notes = command(
+        "classify", f"{server.url}/scene.tif?sig={SECRET}", "--weights", weights
+    )
+    assert status == 2
+    assert f"Cannot read {server.url}/scene.tif" in notes
+    assert SECRET not in printed + notes
+    assert not Path("scene_rsmap").exists()
+
+
+def test_a_signed_address_is_used_but_never_shown_or_stored(command, weights, server, local_map):
+    address = (
+        f"{server.url.replace('//', f'//me:{SECRET}@')}/scene.tif?se=2027-01-01&sig={SECRET}%2B"
+    )
+    status, printed, notes = command("classify", address, "--weights", weights, "--json")
+    assert status == 0
+    assert all(f"sig={SECRET}%2B" in request["path"] for request in server.take_requests())
+    assert SECRET not in printed + notes
+    assert not any(SECRET.encode() in path.read_bytes() for path in Path("scene_rsmap").iterdir())
+
+
+def test_a_missing_address_is_named_without_its_secret(classify, server):
+    for name in ("gone.tif", "gone.json"):
+        with pytest.raises(SceneError, match=f"{name}.*404") as error:
+            classify(f"{server.url}/{name}?token={SECRET}")
+        assert SECRET not in "".join(traceback.format_exception(error.value))
+
+
+def band_files_and_item(truth):
+    for role, band in zip(RGB, counts(truth), strict=True):
+        write_raster(f"one/{role}.tif", band)
+    assets = {role: {"href": f"{role}.tif"} for role in RGB}
+    Path("one/item.json").write_text(json.dumps({"id": "one", "properties": {}, "assets": assets}))
+
+
+def test_an_item_and_its_assets_over_http(map_of, server, truth, expected):
+    band_files_and_item(truth)
+    server.fail([503, "drop"])
+    assert np.array_equal(map_of(f"{server.url}/one/item.json"), expected)
+
+
+@pytest.fixture
+def bucket(server, monkeypatch, truth, local_map):
+    """Keys are always set, so that no client looks for them anywhere else."""
+    import s3fs
+
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    settings = {
+        "ACCESS_KEY_ID": "key",
+        "SECRET_ACCESS_KEY": SECRET,
+        "EC2_METADATA_DISABLED": "true",
+    }
+    for name, value in (settings | {"ENDPOINT_URL": server.url}).items():
+        monkeypatch.setenv(f"AWS_{name}", value)
+    band_files_and_item(truth)
+    files = s3fs.S3FileSystem(endpoint_url=server.upstream, skip_instance_cache=True)
+    files.call_s3("create_bucket", Bucket="scenes")
+    for path in ("scene.tif", *Path("one").iterdir()):
+        files.call_s3(
+            "put_object",
+            Bucket="scenes",
+            Key=Path(path).as_posix(),
+            Body=Path(path).read_bytes(),
+            ACL="public-read",
+        )
+    return "s3://scenes"
+
+
+def test_s3_files_folders_globs_and_items(map_of, bucket, server, cog, local_map, expected):
+    server.fail([503, "drop"], past_the_overviews(cog))
+    assert np.array_equal(map_of(f"{bucket}/scene.tif"), local_map)
+    assert server.faults_left() == []
+    for source in ("one/", "one/*.tif", "one/item.json"):
+        assert np.array_equal(map_of(f"{bucket}/{source}"), expected)
+    assert all("authorization" in request for request in server.take_requests())
+    with pytest.raises(SceneError, match=r"s3://scenes/gone\.tif"):
+        map_of(f"{bucket}/gone.tif")
+
+
+def test_s3_anonymous_requester_pays_and_gdals_endpoint(
+    map_of, bucket, server, expected, monkeypatch
+):
+    monkeypatch.delenv("AWS_ENDPOINT_URL")
+    monkeypatch.setenv("AWS_S3_ENDPOINT", server.url.removeprefix("http://"))
+    monkeypatch.setenv("AWS_HTTPS", "NO")
+    monkeypatch.setenv("AWS_REQUEST_PAYER", "requester")
+    assert np.array_equal(map_of(f"{bucket}/one/item.json"), expected)
+    assert all(request["x-amz-request-payer"] == "requester" for request in server.take_requests())
+
+    monkeypatch.delenv("AWS_REQUEST_PAYER")
+    monkeypatch.setenv("AWS_NO_SIGN_REQUEST", "YES")
+    assert np.array_equal(map_of(f"{bucket}/one/item.json"), expected)
+    assert not any("authorization" in request for request in server.take_requests())

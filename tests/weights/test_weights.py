@@ -1,0 +1,85 @@
+import json
+
+import numpy as np
+import pytest
+from helpers import colour_weights, weights_info
+from safetensors.numpy import save_file
+
+from rsmap.errors import WeightsError
+from rsmap.models.trained import load_scorer
+from rsmap.weights import trunks
+from rsmap.weights.file import read_weights, write_weights
+from rsmap.weights.registry import find_weights, suited_to
+
+
+def test_int8_storage_keeps_each_row_to_a_part_in_250(tmp_path):
+    matrix = (
+        np.random.default_rng(0).normal(size=(64, 512)) * np.logspace(-4, 2, 64)[:, None]
+    ).astype("f4")
+    tensors = {"matrix": matrix, "bias": matrix[0], "alpha": np.array(0.5, "f4")}
+    write_weights(tmp_path / "w", weights_info(), tensors, int8=True)
+    weights = read_weights(tmp_path / "w")
+    stored = weights.tensors()
+    assert weights.info == weights_info()
+    assert (np.abs(stored["matrix"] - matrix).max(1) <= np.abs(matrix).max(1) / 250).all()
+    assert np.array_equal(stored["bias"], matrix[0])
+    assert stored["alpha"].shape == ()
+    assert weights.path.stat().st_size < matrix.nbytes / 3
+
+
+def test_a_file_that_lacks_tensors_is_never_run(tmp_path):
+    with pytest.raises(WeightsError, match="missing or wrong"):
+        load_scorer(read_weights(colour_weights(tmp_path / "w")))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"format_version": 2}, "newer rsmap"),
+        ({"ground_size": -1}, "ground_size"),
+        (None, "not an rsmap"),
+    ],
+)
+def test_other_safetensors_files_are_refused(tmp_path, change, message):
+    metadata = change and {"rsmap": json.dumps(weights_info().model_dump() | change)}
+    save_file({"x": np.zeros(1)}, tmp_path / "w", metadata)
+    with pytest.raises(WeightsError, match=message):
+        read_weights(tmp_path / "w")
+
+
+def test_a_pickle_or_a_truncated_file_is_refused(tmp_path, tiny_weights):
+    for content in (b"\x80\x04K\x01.", tiny_weights.read_bytes()[:-100]):
+        (tmp_path / "w").write_bytes(content)
+        with pytest.raises(WeightsError, match="not an rsmap weights file"):
+            find_weights(tmp_path / "w", None)
+
+
+def test_an_unreachable_hub_says_how_to_work_offline(monkeypatch, tmp_path):
+    def unreachable(*_):
+        raise ConnectionError
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", unreachable)
+    (tmp_path / "swin.safetensors").write_bytes(b"trunk")
+    trunk = trunks.Trunk(repo="nobody/swin", sha256=trunks.sha256_of(tmp_path / "swin.safetensors"))
+    with pytest.raises(WeightsError, match=r"swin\.safetensors, and set RSMAP_TRUNKS"):
+        trunks.fetch_trunk(trunk)
+
+    monkeypatch.setenv("RSMAP_TRUNKS", str(tmp_path))
+    assert trunks.fetch_trunk(trunk) == tmp_path / "swin.safetensors"
+    (tmp_path / "swin.safetensors").write_bytes(b"another")
+    with pytest.raises(WeightsError, match="checksum"):
+        trunks.fetch_trunk(trunk)
+
+
+@pytest.mark.parametrize(
+    ("size", "is_picture", "name"),
+    [
+        (0.3, True, "aerial"),
+        (2, False, "aerial"),
+        (3, False, "sentinel2"),
+        (5, True, "aerial"),
+        (30, False, "sentinel2"),
+    ],
+)
+def test_weights_are_chosen_by_the_scene(size, is_picture, name):
+    assert suited_to(size, is_picture)[0] == name
