@@ -56,6 +56,10 @@ class Box(NamedTuple):
                 yield Box(top, left, top + height, left + width).clip(self)
 
 
+def _apply(transform: Affine, x: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    return transform @ (np.asarray(x), np.asarray(y))  # type: ignore[operator, return-value]
+
+
 _parsed = lru_cache(128)(pyproj.CRS)
 
 
@@ -85,6 +89,16 @@ class Grid:
     def crs(self) -> pyproj.CRS:
         return _parsed(self.wkt)
 
+    def to_xy(self, columns: ArrayLike, rows: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        return _apply(self.transform, columns, rows)
+
+    def to_pixels(self, x: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        """Columns and rows, with fractions."""
+        return _apply(~self.transform, x, y)
+
+    def corners(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.to_xy([0, self.width] * 2, [0, 0, self.height, self.height])
+
     def part(self, box: Box) -> "Grid":
         return Grid(self.wkt, self.transform @ Affine.translation(box.left, box.top), *box.shape)
 
@@ -96,10 +110,10 @@ class Grid:
         """One pixel down and one across, as east + i north in metres on the ellipsoid."""
         rows, columns = np.asarray(rows, float), np.asarray(columns, float)
         to_degrees, geod = _ellipsoid(self.wkt)
-        start = to_degrees.transform(*(self.transform @ (columns, rows)))
+        start = to_degrees.transform(*self.to_xy(columns, rows))
         steps = []
         for point in ((columns, rows + 1), (columns + 1, rows)):
-            end = to_degrees.transform(*(self.transform @ point))
+            end = to_degrees.transform(*self.to_xy(*point))
             azimuth, _, metres = geod.inv(*start, *end)
             steps.append(metres * np.exp(1j * np.radians(90 - azimuth)))
         return steps[0], steps[1]
@@ -119,7 +133,7 @@ class Grid:
         if self.wkt != other.wkt and not self.crs.equals(other.crs, ignore_axis_order=True):
             return None
         corners = np.array([[0, self.width, 0], [0, 0, self.height]])
-        shifts = np.array(~other.transform @ self.transform @ tuple(corners)) - corners
+        shifts = np.array(other.to_pixels(*self.to_xy(*corners))) - corners
         whole = shifts[:, :1].round()
         if np.abs(shifts - whole).max() > 0.05:
             return None

@@ -120,7 +120,9 @@ def plan_job(scene: Scene, weights: Weights | None, options: Options) -> Job:
         try:
             weights = registry.find_weights(name, options.model)
         except registry.NotShippedError as error:
-            raise registry.NotShippedError(f"{scene.name} has {reason}. {error}") from None
+            raise registry.NotShippedError(
+                f"{scene.name} needs `{name}` ({reason}). {error}"
+            ) from None
     info = weights.info
     _check_suits(scene, weights)
 

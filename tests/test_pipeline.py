@@ -190,7 +190,7 @@ def test_cloud_that_the_network_finds_is_no_class(tmp_path, scene, network, monk
 
 
 def test_memory_does_not_grow_with_the_scene(weights, monkeypatch):
-    """With small tiles, so that small scenes show it. benchmarks/memory.py runs the real sizes."""
+    """With small tiles, so that small scenes show it. benchmarks/pipeline.py has the real sizes."""
     monkeypatch.setattr(Network, "load", lambda _: MeanColour())
     monkeypatch.setattr(pipeline, "TILE", 256)
     monkeypatch.setattr(pipeline, "HALOS", (32,))

@@ -83,7 +83,7 @@ def write_item(job: Job, summary: Summary, paths: dict[str, Path]) -> None:
 def footprint(grid: Grid) -> tuple[dict[str, Any], list[float]]:
     """The outline in longitude and latitude, cut at the antimeridian, and its bounding box."""
     outline = shapely.box(0, 0, grid.width, grid.height).segmentize(max(grid.box.shape) / 8)
-    points = grid.transform @ tuple(shapely.get_coordinates(outline).T)
+    points = grid.to_xy(*shapely.get_coordinates(outline).T)
     longitudes, latitudes = Transformer.from_crs(grid.crs, 4326, always_xy=True).transform(*points)
     longitudes = np.unwrap(longitudes, period=360)
     if abs(longitudes[-1] - longitudes[0]) > 180:  # it goes round a pole

@@ -38,10 +38,7 @@ def plot_map(pipeline: Pipeline, summary: Summary, ax: Any = None) -> Any:
         transform=Affine2D(np.reshape(tuple(grid.transform), (3, 3))) + ax.transData,
         interpolation="nearest",
     )
-    x, y = grid.transform @ (
-        np.array([0, 1, 0, 1]) * grid.width,
-        np.array([0, 0, 1, 1]) * grid.height,
-    )
+    x, y = grid.corners()
     unit = grid.crs.axis_info[0].unit_name
     geographic = grid.crs.is_geographic
     ax.set(xlim=(x.min(), x.max()), ylim=(y.min(), y.max()), title=grid.crs.name)

@@ -106,9 +106,7 @@ def join_tiles(
         ids[inner] = next_id + np.arange(len(inner))
         next_id += len(inner)
         pixels, hectares, confidence = sums[ready].T
-        placed = shapely.transform(
-            geometry[ready], lambda p: np.column_stack(grid.transform @ (*p.T,))
-        )
+        placed = shapely.transform(geometry[ready], grid.to_xy, interleaved=False)
         yield Features(
             shapely.orient_polygons(placed),
             pieces.codes[ready].astype(np.int32),

@@ -45,6 +45,7 @@ def _runs_out(small: np.ndarray, tile: Box, window: Box, bounds: Box) -> bool:
     if not any(is_cut and side.any() for is_cut, side in zip(cut, sides, strict=True)):
         return False
     count, clusters = cv2.connectedComponents(small.view(np.uint8), connectivity=4)
+    clusters = clusters.astype(np.int32, copy=False)
     at_edge = np.zeros(count, bool)
     rims = clusters[0], clusters[:, 0], clusters[-1], clusters[:, -1]
     for is_cut, rim in zip(cut, rims, strict=True):

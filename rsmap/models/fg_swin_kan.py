@@ -1,6 +1,7 @@
 """FG-Swin KANsformer: a DCT module and GSFE before a Swin Transformer whose MLPs are KANs."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from timm.models import adapt_input_conv
 from timm.models.swin_transformer import SwinTransformer
@@ -52,8 +53,9 @@ class FgSwinKan(Encoder):
         self.kan = kan
         if kan:
             for stage, reach in zip(self.trunk.layers, SPLINE_REACH, strict=False):
-                for block in stage.blocks:
-                    block.mlp = Kan(block.mlp.fc1, block.mlp.fc2, spline_grid, spline_rank, reach)
+                for block in stage.get_submodule("blocks").children():
+                    mlp: Any = block.mlp
+                    block.mlp = Kan(mlp.fc1, mlp.fc2, spline_grid, spline_rank, reach)
 
     def forward(self, image: Tensor) -> list[Tensor]:
         x = self.trunk.patch_embed(self.gsfe(self.dct(image)))

@@ -172,7 +172,7 @@ def _footprint(grid: Grid, on: Grid) -> Box:
         return grid.box.shift(*offset)
     columns, rows = np.meshgrid(np.linspace(0, grid.width, 9), np.linspace(0, grid.height, 9))
     move = pyproj.Transformer.from_crs(grid.crs, on.crs, always_xy=True)
-    columns, rows = np.round(~on.transform @ move.transform(*(grid.transform @ (columns, rows))), 3)
+    columns, rows = np.array(on.to_pixels(*move.transform(*grid.to_xy(columns, rows)))).round(3)
     if not np.isfinite(columns + rows).all():
         raise SceneError("The files lie too far apart for one grid. Map each apart.")
     low, high = (rows.min(), columns.min()), (rows.max(), columns.max())

@@ -41,10 +41,9 @@ def sample_pixels(tiles: Sequence[Sequence[Band]], keep_zeros: bool = False) -> 
 def _sample(bands: Sequence[Band], keep_zeros: bool, search: bool) -> np.ndarray:
     grid = bands[0].raster.header.grid
     found = [np.empty((len(bands), 0))]
+    reads = _spread(grid, all(band.raster.header.has_overviews for band in bands))
     if search:  # the data, if any, lies between the patches
         reads = ((box, 1) for box in grid.box.split(SEARCH_BLOCK, SEARCH_BLOCK))
-    else:
-        reads = _spread(grid, all(band.raster.header.has_overviews for band in bands))
     for box, step in reads:
         planes = read_bands(bands, grid, box, step)
         if search and not planes[0].any():

@@ -138,8 +138,7 @@ def _place(option: str, geometries: Any, crs: Any, grid: Grid) -> Shapes:
         to_scene = pyproj.Transformer.from_crs(crs, grid.crs, always_xy=True)
     except pyproj.exceptions.ProjError as error:
         raise OptionError(f"The CRS of {option} is unknown or is not on the Earth.") from error
-    top, left, bottom, right = grid.box.grow(2 + max(grid.height, grid.width) // 20)
-    x, y = grid.transform @ (np.array([left, right] * 2), np.array([top, top, bottom, bottom]))
+    x, y = grid.part(grid.box.grow(2 + max(grid.box.shape) // 20)).corners()
     west, south, east, north = to_scene.transform_bounds(
         x.min(), y.min(), x.max(), y.max(), direction="INVERSE"
     )
@@ -155,6 +154,6 @@ def _place(option: str, geometries: Any, crs: Any, grid: Grid) -> Shapes:
     parts = shapely.segmentize(parts[shapely.area(parts) > 0], (north - south) / 200)
 
     def to_pixels(points: np.ndarray) -> np.ndarray:
-        return np.column_stack(~grid.transform @ to_scene.transform(*points.T))
+        return np.column_stack(grid.to_pixels(*to_scene.transform(*points.T)))
 
     return Shapes(shapely.STRtree(shapely.transform(parts, to_pixels)))

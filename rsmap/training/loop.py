@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch.utils.data import DataLoader
@@ -125,7 +126,7 @@ class _Run:
                     module.compile(dynamic=False)
         self.scorer = ChipScorer(network, info).to(device).train()
         self.trained = {n: p for n, p in network.named_parameters() if p.requires_grad}
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": [p for p in self.trained.values() if p.ndim > 1]},
             {"params": [p for p in self.trained.values() if p.ndim <= 1], "weight_decay": 0.0},
         ]

@@ -179,7 +179,8 @@ def by_rpcs():
         return [known.get(f"t{index}", 0.0) for index in range(20)]
 
     rpcs = RPC(
-        height_off=500, height_scale=500, lat_off=50, lat_scale=0.0135, long_off=9, long_scale=0.028,
+        height_off=500, height_scale=500, lat_off=50, lat_scale=0.0135,
+        long_off=9, long_scale=0.028,
         line_off=150, line_scale=150, samp_off=200, samp_scale=200,
         line_num_coeff=terms(t2=-1), line_den_coeff=terms(t0=1),
         samp_num_coeff=terms(t1=1, t3=0.2), samp_den_coeff=terms(t0=1),

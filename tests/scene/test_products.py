@@ -76,9 +76,7 @@ def test_bands_of_other_ground_and_two_scenes_in_a_folder_are_refused(classify, 
 
 
 def safe_product(truth, level, baseline):
-    root = Path(
-        f"S2B_MSIL{level}_20170601T102019_N{baseline.replace('.', '')}_R065_T32UNV_20231012T143045.SAFE"
-    )
+    root = Path(f"S2B_MSIL{level}_20170601T102019_N{baseline.replace('.', '')}_R065_T32UNV.SAFE")
     granule, tile = (
         root / "GRANULE" / f"L{level}_T32UNV_A001234_20170601T102019",
         "T32UNV_20170601T102019",
@@ -120,7 +118,8 @@ def safe_product(truth, level, baseline):
         f'<{kind}_ADD_OFFSET band_id="{n}">-1000</{kind}_ADD_OFFSET>' for n in range(13)
     )
     (root / f"MTD_MSIL{level}.xml").write_text(
-        '<n1:Product xmlns:n1="urn:psd"><PRODUCT_START_TIME>2017-06-01T10:20:19.027Z</PRODUCT_START_TIME>'
+        '<n1:Product xmlns:n1="urn:psd">'
+        "<PRODUCT_START_TIME>2017-06-01T10:20:19.027Z</PRODUCT_START_TIME>"
         f"<PROCESSING_BASELINE>{baseline}</PROCESSING_BASELINE><{steps}>10000</{steps}>"
         f"{offsets if shift else ''}</n1:Product>"
     )
@@ -172,8 +171,10 @@ def landsat_product(truth, craft, level):
         for n in range(1, 9)
     )
     Path(name, f"{name}_MTL.txt").write_text(
-        f'PROCESSING_LEVEL = "{level}"\nSPACECRAFT_ID = "LANDSAT_{craft}"\nDATE_ACQUIRED = 2020-06-01\n'
-        f'SCENE_CENTER_TIME = "10:15:59.1234560Z"\nSUN_ELEVATION = 30.0\nPROCESSING_LEVEL = "L1TP"\n{rescaling}END\n'
+        f'PROCESSING_LEVEL = "{level}"\nSPACECRAFT_ID = "LANDSAT_{craft}"\n'
+        "DATE_ACQUIRED = 2020-06-01\n"
+        f'SCENE_CENTER_TIME = "10:15:59.1234560Z"\nSUN_ELEVATION = 30.0\n'
+        f'PROCESSING_LEVEL = "L1TP"\n{rescaling}END\n'
     )
     return name
 

@@ -16,7 +16,7 @@ from rsmap.training.folders import read_split
 from rsmap.training.loss import mosaic_loss
 from rsmap.training.low_rank import add_updates, trained_tensors
 from rsmap.training.mosaics import UNLABELLED, Mosaics
-from rsmap.training.recipe import read_recipe
+from rsmap.training.recipe import Layout, read_recipe
 from rsmap.weights.file import read_weights, write_weights
 from rsmap.weights.trunks import pinned_trunk
 
@@ -36,7 +36,7 @@ std = [40, 40, 40]
 [schedule]
 steps = {steps}
 batch_size = 2
-learning_rate = 0.02
+learning_rate = 0.004
 validation_chips = 2
 """ + "".join(
     f'[[classes]]\nname = "{land.name}"\ncolour = "{land.colour}"\nfolders = ["{land.name}"]\n'
@@ -62,7 +62,7 @@ def recipe_file(steps):
 
 def test_trained_weights_map_a_scene(data, command):
     status, printed, _ = command(
-        "train", data, "--recipe", recipe_file(50), "-o", "mine.safetensors", "--json"
+        "train", data, "--recipe", recipe_file(60), "-o", "mine.safetensors", "--json"
     )
     assert status == 0
     assert json.loads(printed)["scores"]["validation_cell_accuracy"] > 0.9
@@ -92,6 +92,20 @@ def test_an_interrupted_run_resumes_exactly(data, monkeypatch):
     loop.train(data, Path("resumed"), recipe, "cpu", lambda done, _: steps.append(done))
     assert steps == [3, 4]
     assert Path("resumed").read_bytes() == Path("whole").read_bytes()
+
+
+def test_a_second_run_extends_the_recipe_and_starts_from_the_first(data):
+    loop.train(data, Path("first"), read_recipe(recipe_file(2)), "cpu")
+    first = read_weights(Path("first"))
+    Path("more.toml").write_text('extends = "recipe.toml"\n[schedule]\nlearning_rate = 1e-9')
+    info = loop.train(data, Path("second"), read_recipe(Path("more.toml")), "cpu", start=first)
+    assert [recipe["schedule"]["learning_rate"] for recipe in info.training.recipes] == [4e-3, 1e-9]
+    for name, tensor in read_weights(Path("second")).tensors().items():
+        np.testing.assert_allclose(tensor, first.tensors()[name], atol=1e-6)
+    # Another seed would validate on images that the first run trained on.
+    Path("other.toml").write_text('extends = "recipe.toml"\nseed = 1')
+    with pytest.raises(TrainingError, match="another network, rank or split"):
+        loop.train(data, Path("third"), read_recipe(Path("other.toml")), "cpu", start=first)
 
 
 def test_low_rank_updates_are_stored_alone_and_merged_on_load(tmp_path):
@@ -138,8 +152,9 @@ def test_a_faulty_recipe_names_its_fault(tmp_path, text, message):
         read_recipe(tmp_path / "r.toml")
 
 
-def test_mosaic_labels_follow_the_pixels(data):
-    recipe = read_recipe(recipe_file(1))
+@pytest.mark.parametrize("layout", [Layout(), Layout(small_pieces=99, small_classes={"forest": 1})])
+def test_mosaic_labels_follow_the_pixels(data, layout):
+    recipe = read_recipe(recipe_file(1)).model_copy(update={"mosaic": layout})
     image, shares, _ = Mosaics(read_split(data, recipe)[0], recipe, 1)[0]
     colours = picture(np.arange(1, 5)[None])[:, 0] + 1.5
     cells = image.reshape(3, 28, 8, 28, 8).mean((2, 4))

@@ -1,0 +1,57 @@
+"""Scenes to time rsmap on, and running a command while its time and memory are measured."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import rasterio
+from rasterio.windows import Window
+
+SAMPLE = Path(__file__).parents[1] / "examples" / "virginia.tif"
+SENTINEL2_TILE = 10980
+TILED = {"tiled": True, "blockxsize": 512, "blockysize": 512}
+
+
+class Run(NamedTuple):
+    seconds: float
+    gigabytes: float
+    printed: str
+
+
+def measure(*command: Any) -> Run:
+    """The wall time and peak resident memory of a command, on Linux or macOS."""
+    with tempfile.TemporaryFile() as printed, tempfile.TemporaryFile() as notes:
+        start = time.perf_counter()
+        process = subprocess.Popen(list(map(str, command)), stdout=printed, stderr=notes)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - start
+        printed.seek(0)
+        notes.seek(0)
+        if status:
+            sys.exit(notes.read().decode())
+        peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        return Run(seconds, peak / 1e9, printed.read().decode())
+
+
+def mirrored_scene(path: Path, side: int, filled: int | None = None, **layout: Any) -> Path:
+    """The sample, mirrored out to `side` pixels. Beyond `filled` pixels the file is sparse."""
+    with rasterio.open(SAMPLE) as sample:
+        pixels, names, scales = sample.read(), sample.descriptions, sample.scales
+        profile = sample.meta | {"width": side, "height": side, "compress": "deflate"}
+    filled = filled or side
+    places = np.pad(np.arange(pixels.shape[1]), (0, filled), "symmetric")[:filled]
+    settings = {"predictor": 2, "sparse_ok": True, "bigtiff": "if_safer", "num_threads": "all_cpus"}
+    with (
+        rasterio.Env(GDAL_CACHEMAX=64 << 20),
+        rasterio.open(path, "w", **profile, **settings, **layout) as scene,
+    ):
+        scene.descriptions, scene.scales = names, scales
+        for top in range(0, filled, 512):
+            strip = pixels[:, places[top : top + 512]][:, :, places]
+            scene.write(strip, window=Window(0, top, filled, strip.shape[1]))
+    return path
