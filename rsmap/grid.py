@@ -11,6 +11,8 @@ import pyproj
 from affine import Affine
 from numpy.typing import ArrayLike
 
+from rsmap.errors import SceneError
+
 
 class Box(NamedTuple):
     """Rows `top` to `bottom` and columns `left` to `right`, the last of each left out."""
@@ -89,6 +91,12 @@ class Grid:
     def crs(self) -> pyproj.CRS:
         return _parsed(self.wkt)
 
+    @property
+    def is_on_earth(self) -> bool:
+        ellipsoid = self.crs.ellipsoid
+        is_flat = self.crs.is_projected or self.crs.is_geographic
+        return is_flat and ellipsoid is not None and 6.3e6 < ellipsoid.semi_major_metre < 6.4e6
+
     def to_xy(self, columns: ArrayLike, rows: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         return _apply(self.transform, columns, rows)
 
@@ -138,6 +146,18 @@ class Grid:
         if np.abs(shifts - whole).max() > 0.05:
             return None
         return int(whole[1, 0]), int(whole[0, 0])
+
+    def footprint_in(self, other: "Grid") -> Box:
+        """The pixels of `other`, extended as far as need be, that hold this grid."""
+        if (offset := self.offset_in(other)) is not None:
+            return self.box.shift(*offset)
+        points = np.meshgrid(np.linspace(0, self.width, 9), np.linspace(0, self.height, 9))
+        move = pyproj.Transformer.from_crs(self.crs, other.crs, always_xy=True)
+        columns, rows = np.array(other.to_pixels(*move.transform(*self.to_xy(*points)))).round(3)
+        if not np.isfinite(columns + rows).all():
+            raise SceneError("The files lie too far apart for one grid. Map each apart.")
+        low, high = (rows.min(), columns.min()), (rows.max(), columns.max())
+        return Box(*map(math.floor, low), *map(math.ceil, high))
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,9 @@
 """The output folder: what rsmap may replace in it, and moving a finished result into it."""
 
 import json
+import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import rasterio
@@ -11,6 +12,7 @@ from rasterio.errors import RasterioError
 from rsmap.choices import PolygonFormat
 from rsmap.errors import OutputError
 
+LAYER = "landcover"
 LEGEND_TAG = "RSMAP_LEGEND"
 VERSION_PROPERTY = "rsmap:version"
 # What GDAL and QGIS leave beside a raster, and would show in place of the new pixels.
@@ -53,6 +55,11 @@ class OutputFolder:
             )
         for path in earlier:
             _check_closed(path)
+            if path.suffix == ".gpkg" and (added := _added_layers(path)):
+                raise OutputError(
+                    f"{path} has a layer that is not from rsmap, {added[0]}, so --overwrite leaves "
+                    "it. Move the file, or change -o."
+                )
         return earlier
 
     def publish(self, staging: Path) -> None:
@@ -86,6 +93,13 @@ class OutputFolder:
                 if LEGEND_TAG in landcover.tags():
                     return {path for path in self.paths.values() if path.is_file()}
         return set()
+
+
+def _added_layers(path: Path) -> list[str]:
+    query = "SELECT table_name FROM gpkg_contents WHERE table_name NOT IN (?, 'layer_styles')"
+    with suppress(sqlite3.Error), closing(sqlite3.connect(path)) as database:
+        return [name for (name,) in database.execute(query, [LAYER])]
+    return []
 
 
 def _check_closed(path: Path) -> None:

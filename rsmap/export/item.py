@@ -77,7 +77,10 @@ def write_item(job: Job, summary: Summary, paths: dict[str, Path]) -> None:
         band | {"classification:classes": classes}
     ]
     item.assets["confidence"].extra_fields["raster:bands"] = [band | {"unit": "percent"}]
-    paths["item"].write_text(json.dumps(item.to_dict(include_self_link=False), indent=2), "utf-8")
+    paths["item"].write_text(
+        json.dumps(item.to_dict(include_self_link=False), indent=2, default=np.generic.item),
+        "utf-8",
+    )
 
 
 def footprint(grid: Grid) -> tuple[dict[str, Any], list[float]]:

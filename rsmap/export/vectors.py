@@ -13,10 +13,11 @@ import pyarrow as pa
 import shapely
 
 from rsmap.choices import PolygonFormat
+from rsmap.export.folder import LAYER
 from rsmap.export.styles import polygon_style
 from rsmap.pipeline import Pipeline
 
-LAYER, GEOMETRY = "landcover", "geom"
+GEOMETRY = "geom"
 SCHEMA = pa.schema(
     {
         "class_id": pa.int32(),

@@ -9,7 +9,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pyproj
 
 from rsmap.choices import NODATA
 from rsmap.errors import SceneError
@@ -21,7 +20,7 @@ from rsmap.scene.piece import VALID, Piece, Pixels
 from rsmap.scene.product import Finding, Product
 from rsmap.scene.radiometry import choose_radiometry
 from rsmap.scene.raster import Header, check_size
-from rsmap.scene.sensors import RGB, band_key
+from rsmap.scene.sensors import RGB, band_key, sensor_named_in
 
 STRIP_PIXELS = 1 << 21
 """Pixels read at once from a scene that is being averaged down."""
@@ -96,19 +95,19 @@ def open_scene(source: Any, options: Options, coarsest: float) -> Scene:
     for tiles, choice in groups:
         for tile in tiles:
             _check_bands_meet(tile, choice)
-        radiometry = choose_radiometry(tiles, choice, options)
-        kinds.add(radiometry.is_picture)
-        for tile in tiles:
+        findings += choice.findings
+        for tile, radiometry in zip(tiles, choose_radiometry(tiles, choice, options), strict=True):
+            kinds.add(radiometry.is_picture)
             quality = [(tile.bands[place], kind) for place, kind in choice.quality.items()]
             piece = Piece(
-                _footprint(_finest(tile, choice).grid, grid).clip(grid.box),
+                _finest(tile, choice).grid.footprint_in(grid).clip(grid.box),
                 {role: tile.bands[place] for role, place in choice.roles.items() if role in ROLES},
                 radiometry.calibrations,
                 (*quality, *((band, band_key(band.name)) for band in tile.flags)),
                 mask_clouds=options.clouds != "off",
             )
             pieces.append(piece)
-        findings += [*choice.findings, radiometry.finding, _describe_masks(pieces[-1])]
+            findings += [radiometry.finding, _describe_masks(piece)]
     if len(kinds) > 1:
         raise SceneError(f"{name} mixes 8-bit pictures with reflectance. Map each kind apart.")
     return Scene(
@@ -134,10 +133,10 @@ def _pool(combine: np.ufunc, pixels: np.ndarray, factor: int) -> np.ndarray:
 
 
 def _signature(product: Product) -> Any:
-    """Products with one signature are read in one way."""
-    first = product.bands[0]
-    names = tuple((band.name, band.given_calibration) for band in product.bands)
-    return names, first.header.dtype, first.calibration, product.offset_said_removed
+    """Products with one signature have the same bands."""
+    headers = product.bands[0].raster.header.bands
+    names = tuple(band.name for band in product.bands)
+    return names, tuple((h.dtype, h.colour) for h in headers), sensor_named_in(product.clues)
 
 
 def _finest(product: Product, choice: BandChoice) -> Header:
@@ -161,28 +160,16 @@ def _common_grid(name: str, grids: list[Grid], coarsest: float) -> Grid:
             f"{name} has pixels of {max(base.ground_size):,.0f} m, too coarse for the weights, "
             f"which take up to {coarsest:.0f} m. Use a finer scene, or other --weights."
         )
-    boxes = np.array([_footprint(grid, base) for grid in grids])
+    boxes = np.array([grid.footprint_in(base) for grid in grids])
     grid = base.part(Box(*map(int, (*boxes[:, :2].min(0), *boxes[:, 2:].max(0)))))
     check_size(name, grid)
     return grid
 
 
-def _footprint(grid: Grid, on: Grid) -> Box:
-    if (offset := grid.offset_in(on)) is not None:
-        return grid.box.shift(*offset)
-    columns, rows = np.meshgrid(np.linspace(0, grid.width, 9), np.linspace(0, grid.height, 9))
-    move = pyproj.Transformer.from_crs(grid.crs, on.crs, always_xy=True)
-    columns, rows = np.array(on.to_pixels(*move.transform(*grid.to_xy(columns, rows)))).round(3)
-    if not np.isfinite(columns + rows).all():
-        raise SceneError("The files lie too far apart for one grid. Map each apart.")
-    low, high = (rows.min(), columns.min()), (rows.max(), columns.max())
-    return Box(*map(math.floor, low), *map(math.ceil, high))
-
-
 def _check_bands_meet(product: Product, choice: BandChoice) -> None:
     grid = _finest(product, choice).grid
     for band in (product.bands[place] for place in (*choice.roles.values(), *choice.quality)):
-        shared = _footprint(band.raster.header.grid, grid).clip(grid.box)
+        shared = band.raster.header.grid.footprint_in(grid).clip(grid.box)
         if math.prod(shared.shape) < 0.9 * grid.height * grid.width:
             raise SceneError(
                 f"{band.raster.name} covers other ground than the other bands of {product.name}. "

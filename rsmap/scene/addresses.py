@@ -22,15 +22,26 @@ def is_remote(address: str) -> bool:
     return address.lower().startswith(("http://", "https://", "s3://"))
 
 
+def address_of(given: str | os.PathLike[str]) -> str:
+    """GDAL's spellings of an address become the plain one, whose secrets rsmap knows to hide."""
+    address = re.sub(r"^/vsicurl(_streaming)?/", "", os.fspath(given))
+    return re.sub(r"^/vsis3(_streaming)?/", "s3://", address)
+
+
 def shown(text: str) -> str:
     """An address, or a message that may hold one, without its password and signature."""
     if member := MEMBER.fullmatch(text):
         return f"{member[2]}/{member[3]}"
-    return re.sub(r"(?<=://)[^/\s]*@|\?[^\s'\"]*=[^\s'\"]*", "", text)
+    text = re.sub(r"(?<=://)[^/\s]*@|\?[^\s'\"]*=[^\s'\"]*", "", text)
+    return re.sub(r"(https?://[^\s?]*)\?[^\s'\"]*", r"\1", text)
 
 
 def file_name(address: str) -> str:
-    path = unquote(urlsplit(address).path) if is_remote(address) else address
+    path = (
+        unquote(urlsplit(address).path)
+        if address.lower().startswith(("http:", "https:"))
+        else shown(address)
+    )
     return re.split(r"[/\\]", path.rstrip("/\\"))[-1]
 
 

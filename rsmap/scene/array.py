@@ -16,18 +16,10 @@ class ArrayRaster(Raster):
     def __init__(self, array: xr.DataArray | xr.Dataset) -> None:
         self.name = "the array"
         try:
-            axes, crs, placed = (
-                (array.rio.y_dim, array.rio.x_dim),
-                array.rio.crs,
-                array.rio.transform,
-            )
+            axes = array.rio.y_dim, array.rio.x_dim
+            grid = _grid_of(array, axes)
         except rioxarray.exceptions.RioXarrayError as error:
-            raise SceneError(f"The array has no x and y axes: {error}") from error
-        if crs is None or placed(recalc=True).is_identity:
-            raise SceneError(
-                "The array has no CRS or no coordinates. Open it with rioxarray.open_rasterio, or "
-                "set them with .rio.write_crs and .rio.write_transform."
-            )
+            raise SceneError(f"The array has no pixels on x and y axes: {error}") from error
         layers = array.data_vars.items() if isinstance(array, xr.Dataset) else [("", array)]
         named = [
             plane
@@ -36,7 +28,8 @@ class ArrayRaster(Raster):
             for plane in _planes(str(name), layer, axes)
         ]
         self._planes = [plane for _, plane in named]
-        grid = Grid(crs.to_wkt(version="WKT2_2019"), placed(recalc=True), *self._planes[0].shape)
+        if not named:
+            raise SceneError("The dataset has no variable on its x and y axes.")
         check_size(self.name, grid)
         tags = {key: str(value) for key, value in array.attrs.items()}
         self._header = Header(grid, tuple(header for header, _ in named), tags)
@@ -52,6 +45,32 @@ class ArrayRaster(Raster):
         return np.stack([plane.to_numpy() for plane in planes])
 
 
+def _grid_of(array: xr.DataArray | xr.Dataset, axes: tuple[Any, Any]) -> Grid:
+    stored = array.rio.transform()
+    transform = stored if stored.b or stored.d else array.rio.transform(recalc=True)
+    grid = array.rio.crs and Grid(
+        array.rio.crs.to_wkt(version="WKT2_2019"), transform, *array.rio.shape
+    )
+    if not grid or transform.is_identity or not grid.is_on_earth:
+        raise SceneError(
+            "The array has no CRS or no coordinates. Open it with rioxarray.open_rasterio, or "
+            "set them with .rio.write_crs and .rio.write_transform."
+        )
+    # Coordinates are the truth; a transform may be left from before pixels were dropped.
+    names = ("xc", "yc") if stored.b or stored.d else axes[::-1]
+    if set(names) <= set(array.coords):
+        for axis, places in enumerate((np.s_[:, 0], np.s_[0, :])):
+            edge = array.isel(dict(zip(axes, places, strict=True)))
+            found = grid.to_pixels(*(edge[name].to_numpy() for name in names))[::-1]
+            steps = np.arange(grid.box.shape[axis]) + 0.5
+            if max(np.abs(found[axis] - steps).max(), np.abs(found[1 - axis] - 0.5).max()) > 0.25:
+                raise SceneError(
+                    "The array's coordinates are not evenly spaced on its transform. Give the "
+                    "whole array, and choose the ground with aoi= or mask=."
+                )
+    return grid
+
+
 def _planes(
     name: str, layer: xr.DataArray, axes: tuple[Any, Any]
 ) -> list[tuple[BandHeader, xr.Variable]]:
@@ -63,7 +82,9 @@ def _planes(
             "that only bands, y and x are left."
         )
     count = layer.sizes[stacked[0]] if stacked else 1
-    labels = layer[stacked[0]].to_numpy().tolist() if stacked else [name]
+    labels: list[Any] = [name] * count if not stacked else [None] * count
+    if stacked and stacked[0] in layer.coords:
+        labels = layer[stacked[0]].to_numpy().tolist()
     cube = layer.variable.squeeze([dim for dim in others if dim not in stacked])
     planes = [cube.isel({stacked[0]: band}) for band in range(count)] if stacked else [cube]
 

@@ -38,11 +38,15 @@ def choose_bands(tiles: Sequence[Product], options: Options) -> BandChoice:
     if options.bands is not None:
         roles, reason = _as_given(product, keys, options.bands), "--bands"
     else:
+        keys = _without_places(product, keys, sensor)
         roles, reason = _by_name(product, keys, sensor), "the bands' names"
+        if not any(keys) and (order := _sensors_order(product, sensor)):
+            roles, reason = _by_name(product, order, sensor), "the sensor's own order"
     quality |= dict.fromkeys(_alpha_places(tiles, roles), "alpha")
     if not roles:
         spectral = [place for place in range(len(keys)) if place not in quality]
-        roles, reason = _unnamed(tiles, spectral, sensor)
+        if len(spectral) < 3 or (product.in_one_file and not any(keys[p] for p in spectral)):
+            roles, reason = _unnamed(tiles, spectral, sensor)
     quality = {place: key for place, key in quality.items() if place not in roles.values()}
     if missing := [role for role in RGB if role not in roles]:
         names = ", ".join(band.name or str(place) for place, band in enumerate(product.bands, 1))
@@ -63,7 +67,8 @@ def _choose_sensor(product: Product, keys: list[str], options: Options) -> tuple
     if sensor := sensor_named_in(product.clues):
         return sensor, "the product's name or metadata"
     names = [band.name for band in product.bands]
-    if {"b8a", "b12", "scl"} & set(keys) or any(re.match(r"(?i)b0[2-8]\b", n) for n in names):
+    padded = any(re.match(r"(?i)b0[2-8](\b|_)", name) for name in names)
+    if {"b8a", "b12", "scl"} & set(keys) or (padded and ("b1" not in keys or "b8" in keys)):
         return "sentinel2", "the bands' names"
     if {"b2", "b3", "b4"} <= set(keys) and "b1" not in keys:
         size = product.bands[keys.index("b4")].raster.header.grid.ground_size
@@ -108,9 +113,31 @@ def _as_given(
     return roles
 
 
+def _without_places(product: Product, keys: list[str], sensor: str | None) -> list[str]:
+    """Blank the names that only count the bands: `Band 2`, and often `b1`, `b2`, `b3`."""
+    counts_up = [band.name.lower() for band in product.bands] == [
+        f"b{place}" for place in range(1, len(keys) + 1)
+    ]
+    # Those are Landsat's real numbers only if its stack starts at band 1, as a whole one does.
+    is_own = sensor is None or SENSORS[sensor].roles.get("b1") == "blue"
+    is_own = is_own or (sensor in ("landsat8", "landsat9") and len(keys) >= 7)
+    if product.in_one_file and counts_up and not is_own:
+        return [""] * len(keys)
+    return ["" if re.fullmatch(r"(band|layer|channel)?\d*", key) else key for key in keys]
+
+
+def _sensors_order(product: Product, sensor: str | None) -> list[str]:
+    """The sensor's bands, unless the file's colour tags say otherwise."""
+    if sensor is None or not product.in_one_file:
+        return []
+    order = SENSORS[sensor].stacks.get(len(product.bands), ())
+    meanings = [SENSORS[sensor].roles.get(key, key) for key in order]
+    tags = [band.header.colour for band in product.bands]
+    is_contradicted = "red" in tags and order and meanings[tags.index("red")] != "red"
+    return [] if is_contradicted else list(order)
+
+
 def _by_name(product: Product, keys: list[str], sensor: str | None) -> dict[str, int]:
-    if sensor and not any(re.search("[a-z]", key) for key in keys):
-        keys = list(SENSORS[sensor].stacks.get(len(keys), keys))
     numbered = SENSORS[sensor].roles if sensor else {}
     meanings = [numbered.get(key, key) for key in keys]
     if repeated := [role for role in ROLES if meanings.count(role) > 1]:
@@ -163,12 +190,6 @@ def _unnamed(
     tagged = {role: colours[role] for role in ROLES if role in colours}
     size = max(product.bands[0].raster.header.grid.ground_size)
     is_8_bit = headers[0].dtype == "uint8"
-    # GDAL tags any 8-bit file as red, green, blue, so that says nothing against other names.
-    named = any(
-        re.search(r"(?i)[a-z]", re.sub(r"(?i)band|layer|channel", "", h.name)) for h in headers
-    )
-    if named or not product.in_one_file:
-        return {}, "the bands' names"
     if (
         is_8_bit
         and len(spectral) == 4

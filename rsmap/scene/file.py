@@ -37,7 +37,8 @@ T = TypeVar("T")
 class FileRaster(Raster):
     """Opened when first used. Threads share one handle under a lock, and so its decoded tiles."""
 
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, expand_palette: bool = True) -> None:
+        self._expand_palette = expand_palette
         self.address = addresses.absolute(address)
         self.name = addresses.shown(address)
         self._token = uuid.uuid4().hex  # a file that is written again gets a new handle
@@ -49,7 +50,7 @@ class FileRaster(Raster):
     @cached_property
     def _palette(self) -> np.ndarray | None:
         """Red, green, blue and alpha of each value, if the file's one band is a palette."""
-        return self._use(None, _read_palette)
+        return self._use(None, _read_palette) if self._expand_palette else None
 
     def read(self, indexes: Sequence[int], grid: Grid, box: Box, step: int = 1) -> np.ndarray:
         warp, window = self._place(grid, box)
@@ -130,7 +131,7 @@ class FileRaster(Raster):
         grid = self._read_grid(file)
         check_size(self.name, grid)
         tags = file.tags()
-        is_palette = file.colorinterp == (ColorInterp.palette,)
+        is_palette = self._expand_palette and file.colorinterp == (ColorInterp.palette,)
         if is_palette:
             bands = tuple(BandHeader("uint8", colour=c) for c in ("red", "green", "blue"))
         else:
@@ -147,8 +148,10 @@ class FileRaster(Raster):
 
     def _read_grid(self, file: Any) -> Grid:
         placed = not (file.transform.is_identity or file.transform.is_degenerate)
-        if placed and file.crs and (file.crs.is_projected or file.crs.is_geographic):
-            return Grid(file.crs.to_wkt(version="WKT2_2019"), file.transform, *file.shape)
+        if placed and file.crs:
+            grid = Grid(file.crs.to_wkt(version="WKT2_2019"), file.transform, *file.shape)
+            if grid.is_on_earth:
+                return grid
         if placed:
             raise SceneError(
                 f"{self.name} has no coordinate reference system on the Earth, so its pixels have "

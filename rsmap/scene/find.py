@@ -3,16 +3,15 @@
 import os
 import re
 import sys
-from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
 from rsmap.errors import SceneError
-from rsmap.scene.addresses import absolute, file_name, is_remote, list_files, shown
+from rsmap.scene.addresses import absolute, address_of, file_name, is_remote, list_files, shown
+from rsmap.scene.band_files import band_sets
 from rsmap.scene.file import UNREADABLE, FileRaster
 from rsmap.scene.product import Product
-from rsmap.scene.raster import Band, Raster, bands_of
-from rsmap.scene.sensors import band_key
+from rsmap.scene.raster import Raster, bands_of
 from rsmap.scene.stac import item_product, read_item
 from rsmap.scene.vendors import LANDSAT_METADATA, SAFE_METADATA, add_metadata
 
@@ -23,11 +22,7 @@ NOT_IMAGERY = re.compile(
     r"|_thumb_|_ST_B\d+\.",
     re.I,
 )
-BAND_IN_NAME = re.compile(
-    r"(.*[_\-. ]|)(B\d{1,2}|B8A|band_?\d{1,2}|SCL|QA_PIXEL|BQA|red|green|blue|nir|nir08)"
-    r"(?:_(\d\d)m)?((?:[_\-. ].*)?)",
-    re.I,
-)
+PREVIEW = re.compile(r"TCI|PVI|true.?colou?r|visual|preview|\.(jpe?g|png)$", re.I)
 SENSOR_TAGS = ("SPACECRAFT_NAME", "SPACECRAFT_ID", "PRODUCT_URI", "SATELLITE", "platform")
 
 
@@ -46,7 +41,7 @@ def find_products(source: Any, mosaic: bool) -> tuple[list[Product], str]:
             "A scene is a path or address, a list of them, a STAC Item or a rioxarray DataArray, "
             f"not {type(source).__name__ if given else 'an empty list'}."
         )
-    addresses = [os.fspath(entry) for entry in given]
+    addresses = [address_of(entry) for entry in given]
     if all(file_name(address).lower().endswith((".json", ".geojson")) for address in addresses):
         products = [read_item(address) for address in addresses]
     else:
@@ -71,11 +66,10 @@ def _products_in(addresses: list[str], mosaic: bool) -> list[Product]:
         raise SceneError(f"{_title(addresses)} holds no GeoTIFF, JPEG 2000 or VRT file.")
     if len(rasters) > MAX_FILES:
         raise SceneError(f"{_title(addresses)} holds over {MAX_FILES:,} rasters. Map it in parts.")
-    found = _band_sets(rasters) or [(address, _stack(FileRaster(address))) for address in rasters]
-    neighbours = [f for f in {*files, *_local_neighbours(rasters)} if _may_be_metadata(f)]
-    for address, product in found:
-        add_metadata(product, address, sorted(neighbours))
-    products = [product for _, product in found]
+    products = _group(rasters, keep_stacks=mosaic or len(addresses) > 1)
+    neighbours = sorted(filter(_may_be_metadata, {*files, *_local_neighbours(rasters)}))
+    for product in products:
+        add_metadata(product, product.bands[0].raster.address, neighbours)
     if len(products) > 1 and not mosaic and all(len(product.bands) == 1 for product in products):
         bands = [product.bands[0] for product in products]
         if len({band.raster.header.grid for band in bands}) == 1:
@@ -85,26 +79,18 @@ def _products_in(addresses: list[str], mosaic: bool) -> list[Product]:
     return products
 
 
-def _band_sets(rasters: list[str]) -> list[tuple[str, Product]]:
-    """Files whose names differ only in a band's name, each set with one of its addresses."""
-    sets: dict[tuple[str, ...], dict[str, tuple[int, str, str]]] = defaultdict(dict)
-    for address in rasters:
-        name = file_name(address)
-        if match := BAND_IN_NAME.fullmatch(name.rpartition(".")[0]):
-            before, band, metres, after = match.groups()
-            band = re.sub(r"(?i)band_?", "B", band)
-            folder = re.sub(r"R[126]0m.$", "", shown(address).removesuffix(name))
-            members = sets[folder, re.sub(r"(?i)SR_$", "", before), after]
-            entry = int(metres or 0), address, band
-            members[band_key(band)] = min(entry, members.get(band_key(band), entry))
-    found = []
-    for (folder, prefix, _), members in sets.items():
-        if len(members) > 1:
-            entries = sorted(members.values(), key=lambda entry: rasters.index(entry[1]))
-            bands = [Band(FileRaster(address), 0, band) for _, address, band in entries]
-            first = entries[0][1]
-            found.append((first, Product(folder + prefix + "*", bands, _clues(bands[0].raster))))
-    return found
+def _group(rasters: list[str], keep_stacks: bool) -> list[Product]:
+    """Sets of band files, and other files each alone. Beside a set, those are mostly previews."""
+    sets = band_sets(rasters)
+    products = [Product(name, bands, _clues(bands[0].raster)) for name, bands in sets]
+    if not sets:
+        return [_stack(FileRaster(address)) for address in rasters]
+    used = {band.raster.address for _, bands in sets for band in bands}
+    others = (
+        a for a in rasters if keep_stacks and a not in used and not PREVIEW.search(file_name(a))
+    )
+    stacks = (_stack(FileRaster(address)) for address in others)
+    return products + [stack for stack in stacks if len(stack.bands) >= 3]
 
 
 def _stack(raster: Raster) -> Product:
@@ -113,7 +99,7 @@ def _stack(raster: Raster) -> Product:
 
 def _clues(raster: Raster) -> str:
     """The file's name and tags. A folder counts only if it is named as a product is."""
-    path = shown(getattr(raster, "address", ""))
+    path = shown(raster.address)
     folders = re.findall(r"S2[A-D]_MSIL\w+", path)
     tags = [raster.header.tags.get(tag, "") for tag in SENSOR_TAGS]
     return " ".join([*folders, file_name(path), *tags])

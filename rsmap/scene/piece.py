@@ -9,7 +9,7 @@ import numpy as np
 from rsmap.choices import NODATA
 from rsmap.grid import Box, Grid
 from rsmap.scene.raster import Band, Calibration, read_bands
-from rsmap.scene.sample import is_fill
+from rsmap.scene.sample import SATURATED, is_fill
 from rsmap.scene.sensors import QUALITY_BANDS, RGB
 
 VALID = 1
@@ -83,6 +83,8 @@ class Piece:
                 missing |= black
         else:
             missing = fill[0] | fill[1] | fill[2] | black
+            if colours[0].max() == SATURATED and self.calibrations["red"].scale * SATURATED > 1.5:
+                missing |= np.minimum.reduce(colours) == SATURATED  # brighter than any ground
         return missing if kept is None else missing | ~kept
 
     def _band_fill(self, role: str, values: np.ndarray) -> np.ndarray:

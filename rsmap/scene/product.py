@@ -22,9 +22,9 @@ class Product:
     bands: list[Band]
     clues: str = ""
     """File names and tags that may name the sensor or the processing level."""
-    calibrated_by: str = "the file's tags"
+    calibrated_by: str = ""
     original: bool = False
-    """The vendor's own metadata sits beside the vendor's own files, so pixels need no check."""
+    """Sentinel-2's own JPEG 2000 files and metadata: slow to sample, and in no need of it."""
     offset_said_removed: bool = False
     acquired: datetime | None = None
     flags: list[Band] = field(default_factory=list)

@@ -14,7 +14,7 @@ from rsmap.errors import SceneError
 from rsmap.options import Options
 from rsmap.scene.bands import BandChoice
 from rsmap.scene.product import Finding, Product
-from rsmap.scene.raster import Calibration
+from rsmap.scene.raster import Band, Calibration
 from rsmap.scene.sample import sample_pixels
 from rsmap.scene.sensors import (
     LANDSAT_LEVEL2,
@@ -39,49 +39,80 @@ class Radiometry:
     """The values are display brightness from 0 to 1, not reflectance."""
 
 
-def choose_radiometry(tiles: Sequence[Product], choice: BandChoice, options: Options) -> Radiometry:
-    product = tiles[0]
+def choose_radiometry(
+    tiles: Sequence[Product], choice: BandChoice, options: Options
+) -> list[Radiometry]:
+    """Each tile by its own metadata. Tiles with none share one decision, which each must fit."""
     roles = [*RGB, *(role for role in choice.roles if role not in RGB)]
-    bands = [product.bands[choice.roles[role]] for role in roles]
-    calibrations, reason = _declared(product, [choice.roles[role] for role in roles])
+    places = [choice.roles[role] for role in roles]
+    samples = [_sample(tile, places, len(tiles), options) for tile in tiles]
+    stated = [_stated(t, places, pixels, options) for t, pixels in zip(tiles, samples, strict=True)]
+    if silent := [index for index, (calibrations, _) in enumerate(stated) if not calibrations]:
+        pooled = np.concatenate([samples[index] for index in silent], axis=1)
+        first = tiles[silent[0]]
+        found, reason = _from_pixels(first, first.bands[places[0]], pooled, choice.sensor, options)
+        for index in silent:
+            stated[index] = [found] * len(roles), reason
+            if found is not PICTURE:
+                _check_no_offset(tiles[index], samples[index], found, options)
+
+    decided = []
+    for tile, pixels, (calibrations, reason) in zip(tiles, samples, stated, strict=True):
+        is_picture = calibrations[0] is PICTURE
+        value = "8-bit picture"
+        if not is_picture:
+            if options.offset is not None:
+                calibrations = [Calibration(c.scale, options.offset) for c in calibrations]
+                reason += ", and --offset"
+            _check_plausible(tile, pixels, calibrations, reason)
+            value = "reflectance = " + "; ".join(dict.fromkeys(map(str, calibrations[:3])))
+        by_role = dict(zip(roles, calibrations, strict=True))
+        decided.append(Radiometry(by_role, Finding("scaling", value, reason), is_picture))
+    return decided
+
+
+def _sample(product: Product, places: list[int], tiles: int, options: Options) -> np.ndarray:
+    if product.original and options.scale is None:
+        return np.empty((len(places), 0))
+    pixels = sample_pixels([[product.bands[place] for place in places]])
+    return pixels[:, :: max(1, min(tiles, pixels.shape[1] // 2000)) | 1].copy()
+
+
+def _stated(
+    product: Product, places: list[int], pixels: np.ndarray, options: Options
+) -> tuple[list[Calibration], str]:
+    """The scaling that the user or the metadata gives, if any."""
+    calibrations, reason = _declared(product, places)
+    is_rescaled = _is_8_bit(pixels) or (pixels.size and 0 < np.percentile(pixels, 99) < 2)
+    if calibrations and is_rescaled and calibrations[0].scale * 255 < 0.05:
+        calibrations = []  # it kept the name or tags of the product that it was made from
     if options.scale is not None:
-        offsets = [c.offset for c in calibrations] if calibrations else [0.0] * len(roles)
+        if not calibrations:
+            _check_no_offset(product, pixels, Calibration(options.scale), options)
+        offsets = [c.offset for c in calibrations] or [0.0] * len(places)
         calibrations, reason = [Calibration(options.scale, o) for o in offsets], "--scale"
-    if not (product.original and calibrations and options.scale is None):
-        pixels = sample_pixels([[tile.bands[choice.roles[r]] for r in roles] for tile in tiles])
-        if calibrations is None:
-            size = max(bands[0].raster.header.grid.ground_size)
-            is_8_bit = bands[0].header.dtype == "uint8" or _is_8_bit(pixels)
-            found, reason = _from_pixels(product, pixels, choice.sensor, size, is_8_bit, options)
-            calibrations = [found] * len(roles)
-        elif options.offset is None and _offset_is_gone(product, pixels, calibrations[0]):
-            calibrations = [Calibration(c.scale) for c in calibrations]
-            reason += ", whose offset dark pixels show to be taken off already"
-    else:
-        pixels = np.empty((len(roles), 0))
-    if options.offset is not None:
-        calibrations = [Calibration(c.scale, options.offset) for c in calibrations]
-        reason += ", and --offset"
-    is_picture = calibrations[0] is PICTURE
-    if not is_picture:
-        _check_plausible(product, pixels, calibrations, reason)
-    scalings = "; ".join(dict.fromkeys(map(str, calibrations[:3])))
-    value = "8-bit picture" if is_picture else f"reflectance = {scalings}"
-    by_role = dict(zip(roles, calibrations, strict=True))
-    return Radiometry(by_role, Finding("scaling", value, reason), is_picture)
+    if (
+        calibrations
+        and options.offset is None
+        and _offset_is_gone(product, pixels, calibrations[0])
+    ):
+        calibrations = [Calibration(c.scale) for c in calibrations]
+        reason += ", whose offset dark pixels show to be taken off already"
+    return calibrations, reason
 
 
-def _declared(product: Product, places: list[int]) -> tuple[list[Calibration] | None, str]:
+def _declared(product: Product, places: list[int]) -> tuple[list[Calibration], str]:
     bands = [product.bands[place] for place in places]
     if red := bands[0].calibration:
-        return [band.calibration or red for band in bands], product.calibrated_by
+        source = product.calibrated_by if bands[0].given_calibration else "the file's tags"
+        return [band.calibration or red for band in bands], source
     dtype = np.dtype(bands[0].header.dtype)
     for pattern, calibration, what in NAMED_SCALING:
         # A file that keeps a product's name in another type has been through other software.
         fits = dtype.kind != "f" and (dtype.itemsize == 1) == what.endswith("TCI")
         if fits and re.search(pattern, f"{product.clues} {bands[0].name}"):
             return [calibration] * len(bands), f"its name, which is that of {what}"
-    return None, ""
+    return [], ""
 
 
 def _is_8_bit(pixels: np.ndarray) -> bool:
@@ -89,13 +120,10 @@ def _is_8_bit(pixels: np.ndarray) -> bool:
 
 
 def _from_pixels(
-    product: Product,
-    pixels: np.ndarray,
-    sensor: str | None,
-    size: float,
-    is_8_bit: bool,
-    options: Options,
+    product: Product, red: Band, pixels: np.ndarray, sensor: str | None, options: Options
 ) -> tuple[Calibration, str]:
+    size = max(red.raster.header.grid.ground_size)
+    is_8_bit = red.header.dtype == "uint8" or _is_8_bit(pixels)
     is_landsat = (sensor or "").startswith("landsat")
     if is_8_bit and not is_landsat:
         return PICTURE, "values from 0 to 255"
@@ -125,6 +153,23 @@ def _from_pixels(
         f"{np.percentile(pixels[:3], 99):g}, leave it in doubt. Pass --scale and --offset, so that "
         f"reflectance = value x scale + offset: {_likely_scalings(is_landsat, is_fraction)}."
     )
+
+
+def _check_no_offset(
+    product: Product, pixels: np.ndarray, assumed: Calibration, options: Options
+) -> None:
+    """Bare ground can be bright all over, but it is red. Bright plants or water mean an offset."""
+    if options.offset is not None or assumed.offset or not pixels.size:
+        return
+    reflectance = pixels * assumed.scale
+    darkest = np.percentile(reflectance, 1, axis=1).min()
+    red, green = reflectance[:2, reflectance[0] <= np.percentile(reflectance[0], 5)].mean(1)
+    if DARK <= darkest < 0.4 and (red < green or darkest > 0.22):
+        raise SceneError(
+            f"The darkest pixels of {product.name} would have a reflectance of {darkest:.2f}, as "
+            "if it had an offset. Pass --offset: -0.1 for Sentinel-2 from baseline 04.00 on, -0.2 "
+            "for Landsat Level-2, or 0 for none."
+        )
 
 
 def _likely_scalings(is_landsat: bool, is_fraction: bool) -> str:

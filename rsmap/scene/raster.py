@@ -50,6 +50,7 @@ class Header:
 
 
 class Raster(ABC):
+    address = ""
     name: str
     """Safe to print: it has no secret in it."""
 
@@ -102,10 +103,10 @@ def bands_of(raster: Raster) -> list[Band]:
 
 
 def read_bands(bands: Sequence[Band], grid: Grid, box: Box, step: int = 1) -> list[np.ndarray]:
-    """Read each file once, however many of the bands it holds."""
+    """Read each file once, however many of the bands it holds; a VRT once for each of its types."""
     pixels: dict[tuple[Raster, int], np.ndarray] = {}
-    for raster in dict.fromkeys(band.raster for band in bands):
-        indexes = sorted({band.index for band in bands if band.raster is raster})
+    for raster, dtype in dict.fromkeys((band.raster, band.header.dtype) for band in bands):
+        indexes = sorted({b.index for b in bands if (b.raster, b.header.dtype) == (raster, dtype)})
         for index, plane in zip(indexes, raster.read(indexes, grid, box, step), strict=True):
             pixels[raster, index] = plane
     return [pixels[band.raster, band.index] for band in bands]

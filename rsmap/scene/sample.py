@@ -14,6 +14,7 @@ PATCHES = 5
 PATCH = 96
 SEARCH_BLOCK = 2048
 MOSAIC_TILES = 8
+SATURATED = 65535
 LOWEST_VALUE = -9999
 """No reflectance is this low, in any scaling: such a value is fill, whether declared or not."""
 
@@ -50,7 +51,7 @@ def _sample(bands: Sequence[Band], keep_zeros: bool, search: bool) -> np.ndarray
             continue
         bad = np.any([is_fill(p, b.nodata) for p, b in zip(planes, bands, strict=True)], axis=0)
         if not keep_zeros:
-            bad |= np.any([plane == 0 for plane in planes], axis=0)
+            bad |= np.any([(plane == 0) | (plane == SATURATED) for plane in planes], axis=0)
         if step > 1:  # overviews mix a black collar into the pixels beside it
             for axis, shift in itertools.product((0, 1), (-1, 1, -1, 1)):
                 bad |= np.roll(bad, shift, axis)

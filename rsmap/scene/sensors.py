@@ -87,6 +87,7 @@ def band_key(name: str) -> str:
 
 
 def sensor_named_in(text: str) -> str | None:
+    text += " " + text.replace("_L", " L").replace("_S2", " S2")  # as in clip_LC08_...
     found = (name for name, sensor in SENSORS.items() if re.search(sensor.pattern, text, re.I))
     return next(found, None)
 
@@ -134,6 +135,11 @@ def bqa(bits: np.ndarray) -> dict[int, np.ndarray]:
     }
 
 
+def fmask(bits: np.ndarray) -> dict[int, np.ndarray]:
+    """Harmonized Landsat Sentinel-2: cirrus, cloud, beside cloud, shadow and snow, from bit 0."""
+    return {SNOW: bits & 0b10000 > 0, CLOUD: bits & 0b1111 > 0, NODATA: bits == 255}
+
+
 def cloud_flag(values: np.ndarray) -> dict[int, np.ndarray]:
     return {CLOUD: values == 1}
 
@@ -150,6 +156,7 @@ QUALITY_BANDS: dict[str, Quality] = {
     "scl": scene_classification,
     "qa_pixel": qa_pixel,
     "bqa": bqa,
+    "fmask": fmask,
     "snowflag": snow_flag,
     "cloudflag": cloud_flag,
     "alpha": alpha,

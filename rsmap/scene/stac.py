@@ -54,16 +54,9 @@ def _product(item: dict[str, Any], address: str, name: str) -> Product:
     for key, asset in sorted(data.items(), key=lambda entry: _preference(*entry)):
         raster = FileRaster(_resolve(asset["href"], address))
         listed = _band_fields(asset)
-        if len(listed) <= 1 and len(data) == 1:
-            bands = {str(band.index): band for band in bands_of(raster)}
-            break
-        for index, fields in enumerate(listed or [{}]):
-            title = fields.get("common_name") or fields.get("name") or key
-            if len(listed) <= 1 and band_key(key) in (*RGB, "nir", *QUALITY_BANDS):
-                title = key
-            declared = "scale" in fields and Calibration(fields["scale"], fields.get("offset", 0))
-            nodata = None if fields.get("nodata") is None else float(fields["nodata"])
-            bands.setdefault(band_key(title), Band(raster, index, title, declared or None, nodata))
+        is_stack = len(listed) > 1 or len(data) == 1
+        for band in _stacked(raster, listed) if is_stack else [_single(raster, key, listed)]:
+            bands.setdefault(band_key(band.name) or f"{key} {band.index}", band)
     if not bands:
         raise SceneError(f"{name} has no GeoTIFF or JPEG 2000 asset.")
     if by_baseline and data is not rasters:
@@ -80,6 +73,34 @@ def _product(item: dict[str, Any], address: str, name: str) -> Product:
         calibrated_by="the STAC Item",
         offset_said_removed=bool(properties.get("earthsearch:boa_offset_applied")),
         acquired=datetime.fromisoformat(when) if when else None,
+    )
+
+
+def _single(raster: FileRaster, key: str, listed: list[dict[str, Any]]) -> Band:
+    """An asset of one band. Its file is not opened unless the band is used."""
+    fields = listed[0] if listed else {}
+    says_enough = band_key(key) in (*RGB, "nir", *QUALITY_BANDS) or band_key(key)[1:2].isdigit()
+    name = key if says_enough else fields.get("common_name") or fields.get("name") or key
+    return _described(Band(raster, 0, name), fields)
+
+
+def _stacked(raster: FileRaster, listed: list[dict[str, Any]]) -> list[Band]:
+    own = bands_of(raster)
+    if 1 < len(listed) != len(own):
+        raise SceneError(f"{raster.name} has {len(own)} bands, but its Item lists {len(listed)}.")
+    if len(listed) != len(own):  # fields of the whole asset
+        listed = [{**(listed[0] if listed else {}), "name": "", "common_name": ""}] * len(own)
+    return [
+        _described(replace(band, name=f.get("common_name") or band.name or f.get("name") or ""), f)
+        for band, f in zip(own, listed, strict=True)
+    ]
+
+
+def _described(band: Band, fields: dict[str, Any]) -> Band:
+    declared = Calibration(fields.get("scale", 1), fields.get("offset", 0))
+    nodata = None if fields.get("nodata") is None else float(fields["nodata"])
+    return replace(
+        band, given_calibration=None if declared == (1, 0) else declared, given_nodata=nodata
     )
 
 

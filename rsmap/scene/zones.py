@@ -13,7 +13,7 @@ from rasterio.features import rasterize
 
 from rsmap.errors import OptionError
 from rsmap.grid import Box, Grid
-from rsmap.scene.addresses import file_name, gdal_path, shown
+from rsmap.scene.addresses import address_of, file_name, gdal_path, shown
 from rsmap.scene.file import FileRaster
 from rsmap.scene.find import RASTER_SUFFIXES
 
@@ -61,10 +61,12 @@ class RasterMask:
 
 def read_mask(mask: Any, grid: Grid) -> Shapes | RasterMask:
     is_path = isinstance(mask, str | os.PathLike)
-    if is_path and file_name(os.fspath(mask)).lower().endswith(RASTER_SUFFIXES):
-        raster = FileRaster(os.fspath(mask))
+    if is_path and file_name(address_of(mask)).lower().endswith(RASTER_SUFFIXES):
+        raster = FileRaster(address_of(mask), expand_palette=False)
         if len(raster.header.bands) > 1:
             raise OptionError(f"--mask {raster.name} has several bands; a mask has one.")
+        if raster.header.grid.footprint_in(grid).clip(grid.box).empty:
+            raise OptionError(f"--mask {raster.name} does not overlap the scene.")
         return RasterMask(raster, grid)
     return _read_shapes("--mask", mask, grid)
 
@@ -80,6 +82,8 @@ def read_aoi(aoi: Any, grid: Grid) -> Shapes:
 
 
 def _read_shapes(option: str, given: Any, grid: Grid) -> Shapes:
+    if isinstance(given, dict) and "coordinates" in given.get("geometry", given):
+        given = shapely.geometry.shape(given.get("geometry", given))
     if isinstance(given, list | tuple | np.ndarray):
         given = ",".join(map(str, given))
     if isinstance(given, shapely.Geometry):
@@ -94,7 +98,13 @@ def _read_shapes(option: str, given: Any, grid: Grid) -> Shapes:
             raise OptionError(f"{option} {given} is not west,south,east,north.")
         box = shapely.box(west, south, east, north)
         return _place(option, [box], match[6], grid) if match[6] else _place_bare(box, grid)
-    frame = given if hasattr(given, "crs") else _read_vectors(option, os.fspath(given))
+    is_path = isinstance(given, str | os.PathLike)
+    frame = _read_vectors(option, address_of(given)) if is_path else given
+    if not (hasattr(frame, "crs") and hasattr(frame, "geometry")):
+        raise OptionError(
+            f"{option} takes a file, a bounding box, a geometry or a GeoDataFrame, not "
+            f"{type(given).__name__}."
+        )
     if frame.crs is None:
         raise OptionError(f"The layer given as {option} has no CRS. Assign one in QGIS.")
     geometries = shapely.make_valid(np.asarray(frame.geometry), method="structure")

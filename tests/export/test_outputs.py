@@ -169,6 +169,13 @@ def test_a_geopackage_that_is_being_edited_is_not_replaced(classify, scene):
     editor.close()
 
 
+def test_a_layer_that_the_user_added_is_never_lost(classify, scene):
+    result = classify(scene, min_area=np.float32(1))
+    result.polygons().to_file(result.save()["polygons"], layer="my_notes")
+    with pytest.raises(OutputError, match="not from rsmap, my_notes"):
+        result.save(polygons=False, overwrite=True)
+
+
 def test_a_failed_write_leaves_the_earlier_result_whole(classify, scene, monkeypatch):
     def full_disk(*_):
         raise OSError(28, "No space left on device")

@@ -170,7 +170,11 @@ def test_bands_are_found_by_name_in_any_order(map_of, truth, expected, names, or
 def test_a_band_number_means_nothing_until_the_sensor_is_known(classify, truth, sensor, bands):
     pixels = counts(truth)[[0] * 8]
     scene = write_raster(
-        "s.tif", pixels, transform=THIRTY, names=[f"B{n}" for n in range(1, 9)], scale=1e-4
+        "s.tif",
+        pixels,
+        transform=THIRTY,
+        names=[f"B{n}" for n in (1, 2, 3, 4, 5, 7, 8, 10)],
+        scale=1e-4,
     )
     with pytest.raises(SceneError, match="--sensor"):
         classify(scene)
@@ -277,3 +281,37 @@ def test_a_crop_is_scaled_as_its_scene(classify, network, truth):
         classify(write("scene.tif", codes)).areas()
         classify(write("crop.tif", codes[:60, :60])).areas()
         assert np.array_equal(network.chips[0][:, :60, :60], network.chips[-1][:, :60, :60])
+
+
+def test_names_that_only_count_the_bands_are_no_band_numbers(classify, truth):
+    pixels = counts(truth, 4)[[2, 1, 0, 3]]
+    for path, names in (
+        ("sentinel2.tif", ("b1", "b2", "b3", "b4")),
+        ("clip_LC08_stack.tif", ("b1", "b2", "b3", "b4")),
+        ("clip_LE07_stack.tif", ("B01", "B02", "B03", "B04")),
+        ("s.tif", ("Band_1", "Band 2", "band3", "Layer_4")),
+    ):
+        bands = classify(write_raster(path, pixels, names=names, scale=1e-4)).findings[-5].value
+        assert bands == "red={2}, green={1}, blue={0}, nir={3}".format(*names)
+
+
+def test_colour_tags_win_over_a_sensors_usual_order(classify, truth):
+    colours = (*RGB, "undefined")
+    scene = write_raster("planetscope.tif", counts(truth, 4), colours=colours, scale=1e-4)
+    assert finding(classify(scene).findings, "bands").startswith("red=1, green=2, blue=3")
+
+
+@pytest.mark.parametrize(
+    ("path", "encode", "options", "message"),
+    [
+        ("s.tif", picture, {"offset": 0}, "--scale"),
+        ("s.tif", lambda c: counts(c) + 1000, {"scale": 1e-4}, "--offset"),
+        ("s.tif", lambda c: (reflectance(c) + 0.2) / 2.75e-5, {"scale": 2.75e-5}, "--offset"),
+        ("S2B_MSIL2A_20230601_N0400_rgb.tif", lambda c: picture(c).astype("u2"), {}, "--scale"),
+    ],
+)
+def test_half_a_scaling_or_an_inherited_name_is_not_trusted(
+    classify, truth, path, encode, options, message
+):
+    with pytest.raises(SceneError, match=message):
+        classify(write_raster(path, encode(truth)), **options)

@@ -129,3 +129,46 @@ def test_a_vrt_whose_source_is_gone_is_an_error_and_not_nodata(map_of, scene):
     scene.unlink()
     with pytest.raises(SceneError, match=r"scene\.tif"):
         map_of("scene.vrt")
+
+
+def halves(truth, west, east, encode_east, **settings):
+    write_raster(f"tiles/{west}", counts(truth[:, :200]), **settings)
+    shifted = CORNER @ Affine.translation(200, 0)
+    write_raster(
+        f"tiles/{east}", encode_east(counts(truth[:, 200:])), transform=shifted, **settings
+    )
+    return "tiles"
+
+
+def test_each_tile_of_a_mosaic_has_its_own_scaling(map_of, truth, expected):
+    names = "S2A_MSIL2A_2021_N0301_a.tif", "S2B_MSIL2A_2023_N0400_b.tif"
+    assert np.array_equal(map_of(halves(truth, *names, lambda p: p + 1000), mosaic=True), expected)
+    tiles = halves(truth, *names, lambda p: p + 1000, scale=1e-4, offset=-0.1)
+    assert np.array_equal(map_of(tiles, mosaic=True), expected)
+
+
+def test_untagged_tiles_that_disagree_are_refused(map_of, truth):
+    with pytest.raises(SceneError, match=r"b\.tif.*--offset"):
+        map_of(halves(truth, "a.tif", "b.tif", lambda p: p + 1000), mosaic=True)
+
+
+def test_tiles_named_like_bands_and_stacks_beside_band_files(map_of, truth, expected):
+    assert np.array_equal(
+        map_of(halves(truth, "t_B1.tif", "t_B2.tif", lambda p: p), mosaic=True), expected
+    )
+    Path("tiles/t_B1.tif").unlink()
+    for name, band in zip(("B04", "B03", "B02"), counts(truth[:, :200]), strict=True):
+        write_raster(f"tiles/S2_{name}_Green_Bay.tif", band)
+    assert np.array_equal(map_of("tiles", mosaic=True), expected)
+
+
+def test_a_vrt_of_mixed_types(map_of, scene, truth):
+    write_raster("scl.tif", np.where(truth == 3, 9, 4).astype("u1"))
+    rasterio.shutil.copy(scene, "scene.vrt", "VRT")
+    band = (
+        '<VRTRasterBand dataType="Byte" band="4"><Description>SCL</Description><SimpleSource>'
+        '<SourceFilename relativeToVRT="1">scl.tif</SourceFilename></SimpleSource></VRTRasterBand>'
+    )
+    vrt = Path("scene.vrt")
+    vrt.write_text(vrt.read_text().replace("</VRTDataset>", band + "</VRTDataset>"))
+    assert np.array_equal(map_of(vrt) == 0, truth == 3)

@@ -211,6 +211,7 @@ def test_control_points_and_rpcs_are_warped(classify, georeference):
         (None, None, "no georeference"),
         (UTM, None, "no georeference"),
         (None, CORNER, "no coordinate reference system"),
+        ("ESRI:103885", CORNER, "no coordinate reference system on the Earth"),  # Mars
         ("EPSG:4326", CORNER, "off the Earth"),
         (UTM, CORNER @ Affine.scale(30), "300 m, too coarse"),
     ],

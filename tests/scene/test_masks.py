@@ -41,6 +41,7 @@ def collared(pixels, fill):
         (collared(counts(FIELDS), 65535), {"nodata": 65535}),
         (collared(counts(FIELDS).astype("i2"), -32768), {}),
         (collared(counts(FIELDS), 0), {}),
+        (collared(counts(FIELDS), 65535), {}),
         (collared(counts(FIELDS), 300), {"mask": KEPT}),
         (np.concatenate([collared(counts(FIELDS, 4), 300), ALPHA]), {"names": (*RGBN, "")}),
         (collared(picture(FIELDS), 0), {}),
@@ -116,6 +117,7 @@ def with_quality(name, values):
         ("SCL", [2, 4, 5, 6, 7], [3, 8, 9, 10], [11], [0, 1]),
         # Real values: clear land and water; then dilated cloud, cloud, shadow and cirrus.
         ("QA_PIXEL", [21824, 21952], [21762, 22280, 23888, 54596], [30048], [1]),
+        ("Fmask", [64, 96], [66, 68, 72], [80], [255]),
         ("BQA", [2720, 2724], [2800, 2976, 6816], [3744], [1]),
         ("BQA", [20480, 20512], [53248, 61440, 28672], [23552], [1]),
     ],
@@ -171,6 +173,7 @@ def layer(crs=UTM, path=None, geometry=SQUARE):
         lambda: layer(3035, "AOI é.shp"),
         lambda: layer(3857),
         lambda: SQUARE,
+        lambda: SQUARE.__geo_interface__,
         lambda: SQUARE.bounds,
         lambda: "500200, 5499000; 501000 5499700.0",
         lambda: "500200,5499000,501000,5499700,epsg:32632",
@@ -205,6 +208,7 @@ def test_an_aoi_across_the_antimeridian(map_of):
         (lambda: "9.1,49,9,50", "not west,south,east,north"),
         (lambda: "9,1,49,5,9,2,49,7", "neither a vector file"),
         (lambda: "1,2,3,4,EPSG:0", "CRS of --aoi"),
+        (lambda: 7, "not int"),
         (lambda: "missing.gpkg", "neither a vector file"),
         (lambda: layer(geometry=SQUARE.centroid), "no polygons"),
         (lambda: layer().set_crs(None, allow_override=True), "no CRS"),
@@ -228,6 +232,7 @@ def test_a_file_of_several_layers_needs_one_named(map_of, scene):
     [
         lambda: layer(4326, "mask.gpkg"),
         lambda: write_raster("mask.tif", INSIDE.astype(np.uint8)),
+        lambda: write_raster("mask.tif", INSIDE.astype(np.uint8), photometric="palette"),
         lambda: write_raster("mask.tif", np.where(INSIDE, 1, 255).astype(np.uint8), nodata=255),
         lambda: write_raster(
             "mask.tif",

@@ -327,3 +327,49 @@ def test_what_is_no_scene_is_refused(classify, scene):
     ):
         with pytest.raises(SceneError, match=message):
             classify(source)
+
+
+def test_a_file_made_from_a_product_does_not_take_its_scaling(map_of, truth, expected):
+    name = landsat_product(truth, 8, "L2SP")
+    derived = write_raster(f"{name}/{name}_reflectance.tif", reflectance(truth).astype("f4"))
+    assert np.array_equal(map_of(derived), expected)
+
+
+def test_a_mask_file_with_another_ending_still_belongs(map_of, truth):
+    band_files("s", truth, "T32_{}_10m.tif")
+    write_raster("s/T32_SCL_20m_resampled.tif", np.where(CLOUDY, 9, 4).astype("u1"))
+    assert np.array_equal(map_of("s") == 0, CLOUDY)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {
+            "eo:bands": [{"name": f"b{n}"} for n in range(1, 5)],
+            "raster:bands": [{"scale": 1e-4, "offset": -0.1}] * 4,
+        },
+        {"raster:scale": 1e-4, "raster:offset": -0.1},
+    ],
+)
+def test_an_item_whose_one_asset_holds_every_band(map_of, truth, with_nir, fields):
+    write_raster("all.tif", counts(truth, 4)[::-1] + 1000, names=BANDS[::-1])
+    item = {"id": "a", "properties": {}, "assets": {"data": {"href": "all.tif"} | fields}}
+    Path("item.json").write_text(json.dumps(item))
+    assert np.array_equal(map_of("item.json"), with_nir)
+
+
+def test_arrays_whose_attributes_went_stale(classify, scene, truth, expected):
+    array = rioxarray.open_rasterio(scene)
+    assert np.array_equal(classify((array * 1e-4).assign_attrs(array.attrs)).landcover, expected)
+    turned = rioxarray.open_rasterio(
+        write_scene("turned.tif", truth, transform=CORNER @ Affine.rotation(30))
+    )
+    assert np.array_equal(classify(turned).landcover, expected)
+    for source, message in (
+        (array.isel(band=[2, 1, 0]).drop_vars("band"), "--bands"),
+        (array.isel(x=[*range(100), *range(200, 400)]), "not evenly spaced"),
+        (turned[:, 100:, 100:], "not evenly spaced"),
+        (array.sel(y=slice(0, 1e7)), "no pixels"),
+    ):
+        with pytest.raises(SceneError, match=message):
+            classify(source)

@@ -105,6 +105,13 @@ def test_a_signed_address_is_used_but_never_shown_or_stored(command, weights, se
     assert not any(SECRET.encode() in path.read_bytes() for path in Path("scene_rsmap").iterdir())
 
 
+@pytest.mark.parametrize("form", ["/vsicurl/{}/scene.tif?sig=a/{}", "{}/scene.tif?{}"])
+def test_other_forms_of_a_signed_address_are_hidden_too(classify, server, local_map, form):
+    paths = classify(form.format(server.url, SECRET), aoi="500100,5499000,501000,5499900").save()
+    assert paths["item"] == Path("scene_rsmap/scene_item.json")
+    assert SECRET not in paths["item"].read_text()
+
+
 def test_a_missing_address_is_named_without_its_secret(classify, server):
     for name in ("gone.tif", "gone.json"):
         with pytest.raises(SceneError, match=f"{name}.*404") as error:

@@ -1,0 +1,56 @@
+"""Scenes that come as a file a band."""
+
+import re
+from collections import defaultdict
+from typing import NamedTuple
+
+from rsmap.scene.addresses import file_name, shown
+from rsmap.scene.file import FileRaster
+from rsmap.scene.raster import Band
+from rsmap.scene.sensors import QUALITY_BANDS, band_key
+
+# Tried in turn, so that a band's number wins over a colour in the name of a place.
+BAND_NAMES = (
+    r"B\d{1,2}|B8A|band_?\d{1,2}|SCL|QA_PIXEL|BQA|Fmask",
+    r"red|green|blue|nir|nir08",
+)
+
+
+class _Member(NamedTuple):
+    metres: int
+    place: int
+    address: str
+    band: str
+
+
+def band_sets(rasters: list[str]) -> list[tuple[str, list[Band]]]:
+    """Files whose names differ only in a band's name: a glob for each set, and its bands."""
+    sets: dict[tuple[str, str], dict[str, _Member]] = defaultdict(dict)
+    for place, address in enumerate(rasters):
+        name = file_name(address)
+        if parts := _split_name(name.rpartition(".")[0]):
+            before, band, metres, after = parts
+            folder = re.sub(r"R[126]0m.$", "", shown(address).removesuffix(name))
+            members = sets[folder + re.sub(r"(?i)SR_$", "", before), after]
+            member = _Member(int(metres or 0), place, address, re.sub(r"(?i)band_?", "B", band))
+            key = band_key(member.band)
+            members[key] = min(member, members.get(key, member))  # the finest of each band
+
+    # A mask that was resampled or clipped apart has another ending than its bands.
+    masks = {start: m for (start, _), m in sets.items() if set(m) <= set(QUALITY_BANDS)}
+    found = []
+    for (start, _), members in sets.items():
+        if len(set(members) - set(QUALITY_BANDS)) > 1:
+            ordered = sorted((masks.get(start, {}) | members).values(), key=lambda m: m.place)
+            bands = [Band(FileRaster(member.address), 0, member.band) for member in ordered]
+            if len(bands[0].raster.header.bands) == 1:  # else they are tiles, such as B1, B2, B3
+                found.append((f"{start}*", bands))
+    return found
+
+
+def _split_name(stem: str) -> tuple[str, ...] | None:
+    """What comes before the band, the band, its resolution if any, and what comes after."""
+    for bands in BAND_NAMES:
+        if match := re.fullmatch(rf"(?i)(.*[_\-. ]|)({bands})(?:_(\d\d)m)?([_\-. ].*|)", stem):
+            return match.groups()
+    return None
