@@ -217,8 +217,8 @@ def _check_plausible(
     if not pixels.size:
         return
     scales, offsets = np.array(calibrations[:3]).T[:, :, None]
-    low, high = np.percentile((pixels[:3] * scales + offsets).max(0), (25, 90))
-    if low > 1.5 or high < 0.002:
+    low, high = np.percentile((pixels[:3] * scales + offsets).max(0), (25, 90), method="lower")
+    if not (low <= 1.5 and high >= 0.002):
         raise SceneError(
             f"By {reason}, {product.name} has reflectances of about {low:.3g} to {high:.3g}, where "
             "land has 0.02 to 0.4. Pass --scale and --offset: reflectance = value x scale + offset."

@@ -31,7 +31,7 @@ def item_product(item: Any, address: str = "") -> Product:
         return _product(item, address, name)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise SceneError(
-            f"{name} is not a STAC Item with assets. For a catalogue, give one of its Items."
+            f"{name} is not a STAC Item with assets ({error!r}). Of a catalogue, give one Item."
         ) from error
 
 
@@ -97,7 +97,7 @@ def _stacked(raster: FileRaster, listed: list[dict[str, Any]]) -> list[Band]:
 
 
 def _described(band: Band, fields: dict[str, Any]) -> Band:
-    declared = Calibration(fields.get("scale", 1), fields.get("offset", 0))
+    declared = Calibration(float(fields.get("scale", 1)), float(fields.get("offset", 0)))
     nodata = None if fields.get("nodata") is None else float(fields["nodata"])
     return replace(
         band, given_calibration=None if declared == (1, 0) else declared, given_nodata=nodata

@@ -128,7 +128,11 @@ def _read_vectors(option: str, address: str) -> Any:
                 + (f". Name one, as in '{shown(path)}|layername={layers[0]}'." if layers else ".")
             )
         return pyogrio.read_dataframe(gdal_path(path), layer=layer or layers[0], columns=[])
-    except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError):
+    except (
+        pyogrio.errors.DataSourceError,
+        pyogrio.errors.DataLayerError,
+        shapely.errors.GEOSException,
+    ):
         raise OptionError(
             f"{option} {shown(address)} is neither a vector file that can be read nor a bounding "
             "box such as -75.7,37.6,-75.6,37.7."
