@@ -19,7 +19,7 @@ MAX_CLASSES = 250
 # Why a pixel has no class. All four are 0 in a written map, and apart in its areas.
 NODATA, OUTSIDE_AOI, SNOW, CLOUD = 0, 253, 254, 255
 
-ModelName = Literal["fg_swin_kan"]
+ModelName = Literal["fg_swin_kan", "lace_net", "fs_lmffnet", "rmsenet", "csat"]
 Head = Literal["chip", "dense"]
 Device = Literal["auto", "cpu", "cuda", "mps"]
 Precision = Literal["auto", "fp32", "bf16", "fp16", "int8"]

@@ -96,10 +96,10 @@ def random_weights(path, **changes):
 
     torch.manual_seed(0)
     info = weights_info(**changes)
-    state = untrained_network(info).state_dict()
-    write_weights(
-        path, info, {n: (t + 0.1 * torch.randn_like(t)).numpy() for n, t in state.items()}
-    )
+    network = untrained_network(info)
+    for parameter in network.parameters():
+        parameter.data += 0.1 * torch.randn_like(parameter)
+    write_weights(path, info, {n: t.numpy() for n, t in network.state_dict().items()})
     return path
 
 

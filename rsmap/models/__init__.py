@@ -3,13 +3,25 @@
 from typing import Any
 
 from safetensors.torch import load_file
+from timm.models import adapt_input_conv
 
 from rsmap.choices import Head, ModelName, check_choice
 from rsmap.models.classifier import Classifier, Encoder
+from rsmap.models.csat import Csat
 from rsmap.models.fg_swin_kan import FgSwinKan
+from rsmap.models.fs_lmffnet import FsLmffNet
+from rsmap.models.lace_net import LaceNet
+from rsmap.models.rmsenet import RmseNet
 from rsmap.weights.trunks import Trunk, fetch_trunk, pinned_trunk
 
-ENCODERS: dict[str, type[Encoder]] = {"fg_swin_kan": FgSwinKan}
+ENCODERS: dict[str, type[Encoder]] = {
+    "fg_swin_kan": FgSwinKan,
+    "lace_net": LaceNet,
+    "fs_lmffnet": FsLmffNet,
+    "rmsenet": RmseNet,
+    "csat": Csat,
+}
+FIRST_LAYER = "patch_embed.proj.weight"
 
 
 def create_model(
@@ -32,6 +44,10 @@ def create_model(
 
 def load_trunk(network: Classifier, trunk: Trunk) -> set[str]:
     """Copy a hub trunk into a network, and return the names of the tensors that it set."""
-    tensors = network.encoder.adapt_trunk(load_file(fetch_trunk(trunk)))
-    network.encoder.load_state_dict(tensors, strict=False)
-    return {f"encoder.{name}" for name in tensors}
+    module = network.encoder.get_submodule("trunk")
+    own, offered = module.state_dict(), network.encoder.trunk_tensors(load_file(fetch_trunk(trunk)))
+    tensors = {name: tensor for name, tensor in offered.items() if name in own}
+    if (bands := own[FIRST_LAYER].shape[1]) != tensors[FIRST_LAYER].shape[1]:
+        tensors[FIRST_LAYER] = adapt_input_conv(bands, tensors[FIRST_LAYER])
+    module.load_state_dict(tensors, strict=False)
+    return {f"encoder.trunk.{name}" for name in tensors}

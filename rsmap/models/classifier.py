@@ -1,24 +1,11 @@
 """An encoder with one of two heads: a label a chip, or a grid of cells."""
 
 from collections.abc import Sequence
+from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
 from rsmap.choices import CELLS, Head
-
-
-class Encoder(nn.Module):
-    """Turns images into a list of feature maps, finest first and the final features last."""
-
-    channels: list[int]
-    """Channels of each feature map."""
-
-    trunk_repo: str | None = None
-    """The hub model that this network starts from."""
-
-    def adapt_trunk(self, pretrained: dict[str, Tensor]) -> dict[str, Tensor]:
-        """The hub model's tensors, under this network's names and shapes."""
-        raise NotImplementedError
 
 
 class ChipHead(nn.Module):
@@ -57,13 +44,33 @@ class DenseHead(nn.Module):
         return self.score(sum(levels[1:], levels[0]))
 
 
+class Encoder(nn.Module):
+    """Turns images into a list of feature maps, finest first and the final features last."""
+
+    title: ClassVar[str]
+    paper_options: ClassVar[dict[str, Any]] = {}
+    """Options that give the published size, where the defaults do not."""
+    chip_head: ClassVar[type[nn.Module]] = ChipHead
+    trunk_repo: ClassVar[str | None] = None
+    """The hub model that the network's `trunk` starts from."""
+
+    channels: list[int]
+    """Channels of each feature map."""
+
+    def trunk_tensors(self, pretrained: dict[str, Tensor]) -> dict[str, Tensor]:
+        """The hub model's tensors, under the names that they have in `trunk`."""
+        return pretrained
+
+
 class Classifier(nn.Module):
     """Normalised images (batch, bands, 224, 224) in, logits out."""
 
     def __init__(self, encoder: Encoder, head: Head, num_classes: int) -> None:
         super().__init__()
         self.encoder = encoder
-        self.head = {"chip": ChipHead, "dense": DenseHead}[head](encoder.channels, num_classes)
+        self.head = (encoder.chip_head if head == "chip" else DenseHead)(
+            encoder.channels, num_classes
+        )
 
     def forward(self, image: Tensor) -> Tensor:
         return self.head(self.encoder(image))

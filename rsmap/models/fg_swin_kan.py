@@ -1,10 +1,8 @@
 """FG-Swin KANsformer: a DCT module and GSFE before a Swin Transformer whose MLPs are KANs."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
-from timm.models import adapt_input_conv
-from timm.models.swin_transformer import SwinTransformer
 from torch import Tensor, nn
 
 from rsmap.choices import CHIP
@@ -12,6 +10,7 @@ from rsmap.models.classifier import Encoder
 from rsmap.models.layers.dct import DctFusion
 from rsmap.models.layers.gsfe import Gsfe
 from rsmap.models.layers.kan import Kan
+from rsmap.models.swin import swin_trunk
 
 # Half-width of each stage's spline grid: it holds 98% of the pretrained trunk's activations.
 SPLINE_REACH = (6.0, 6.0, 6.0, 24.0)
@@ -20,6 +19,8 @@ SPLINE_REACH = (6.0, 6.0, 6.0, 24.0)
 class FgSwinKan(Encoder):
     """The defaults are the shipped variant: Swin-T with low-rank splines."""
 
+    title = "FG-Swin KANsformer"
+    paper_options: ClassVar = {"mlp_ratio": 1.5, "spline_rank": 0}
     trunk_repo = "timm/swin_tiny_patch4_window7_224.ms_in22k_ft_in1k"
 
     def __init__(
@@ -41,15 +42,7 @@ class FgSwinKan(Encoder):
         self.channels = [width << stage for stage in range(len(depths))]
         self.dct = DctFusion(in_channels, CHIP, dct_cutoff) if dct else nn.Identity()
         self.gsfe = Gsfe(in_channels, gsfe_width) if gsfe else nn.Identity()
-        self.trunk = SwinTransformer(
-            in_chans=in_channels,
-            num_classes=0,
-            embed_dim=width,
-            depths=tuple(depths),
-            num_heads=tuple(max(1, channels // 32) for channels in self.channels),
-            mlp_ratio=mlp_ratio,
-            drop_path_rate=0.0,
-        )
+        self.trunk = swin_trunk(in_channels, width, depths, mlp_ratio)
         self.kan = kan
         if kan:
             for stage, reach in zip(self.trunk.layers, SPLINE_REACH, strict=False):
@@ -66,17 +59,12 @@ class FgSwinKan(Encoder):
         stages[-1] = self.trunk.norm(x)
         return [features.permute(0, 3, 1, 2) for features in stages]
 
-    def adapt_trunk(self, pretrained: dict[str, Tensor]) -> dict[str, Tensor]:
-        own = self.state_dict()
-        adapted = {}
-        for key, tensor in pretrained.items():
-            layer, _, kind = key.rpartition(".")
-            name = f"trunk.{layer}.base.{kind}" if self.kan and ".mlp." in key else f"trunk.{key}"
-            if name not in own:
-                continue
-            if key == "patch_embed.proj.weight" and own[name].shape != tensor.shape:
-                tensor = adapt_input_conv(own[name].shape[1], tensor)
-            elif ".mlp." in key:  # a narrower KAN starts from the MLP's first hidden units
-                tensor = tensor[tuple(slice(size) for size in own[name].shape)]
-            adapted[name] = tensor
-        return adapted
+    def trunk_tensors(self, pretrained: dict[str, Tensor]) -> dict[str, Tensor]:
+        own, tensors = self.trunk.state_dict(), {}
+        for name, tensor in pretrained.items():
+            if ".mlp." in name:
+                name = ".base.".join(name.rsplit(".", 1)) if self.kan else name
+                # A narrower KAN starts from the MLP's first hidden units.
+                tensor = tensor[tuple(map(slice, own[name].shape))]
+            tensors[name] = tensor
+        return tensors

@@ -30,9 +30,12 @@ class ChipScorer(nn.Module):
 
 
 def untrained_network(info: WeightsInfo) -> Classifier:
-    return create_model(
-        info.model, info.outputs, head=info.head, in_channels=len(info.bands), **info.options
-    )
+    try:
+        return create_model(
+            info.model, info.outputs, head=info.head, in_channels=len(info.bands), **info.options
+        )
+    except (TypeError, LookupError, ValueError) as error:
+        raise WeightsError(f"{info.model} cannot take {info.options}: {error!r}.") from error
 
 
 def load_scorer(weights: Weights) -> ChipScorer:

@@ -111,12 +111,7 @@ class _Run:
         self.recipe, self.info, self.device = recipe, info, device
         schedule = recipe.schedule
         torch.manual_seed(recipe.seed)
-        try:
-            network = untrained_network(info)
-        except TypeError as error:
-            raise TrainingError(
-                f"The recipe's options do not suit {info.model}: {error}."
-            ) from error
+        network = untrained_network(info)
         pretrained = load_trunk(network, info.trunk) if info.trunk else set()
         if schedule.low_rank:
             add_updates(network, pretrained, schedule.low_rank)
@@ -168,9 +163,11 @@ class _Run:
         load_trained(self.scorer.network, tensors)
 
     def save(self, checkpoint: Path) -> None:
+        tensors = self.scorer.network.state_dict().items()
+        running = dict(self.scorer.network.named_buffers())  # such as batch norm's statistics
         state = {
             "recipe": self.info.model_dump_json(),
-            "parameters": {name: tensor.detach() for name, tensor in self.trained.items()},
+            "parameters": {n: t for n, t in tensors if n in self.trained or n in running},
             "optimiser": self.optimiser.state_dict(),
             "rates": self.rates.state_dict(),
         }

@@ -19,16 +19,21 @@ class NotShippedError(WeightsError):
     """The scene is understood, but no shipped weights are for it."""
 
 
+def shipped_weights(model: str) -> dict[str, Weights]:
+    paths = {name: SHIPPED / f"{name}_{model}.safetensors" for name in NAMES}
+    return {name: read_weights(path) for name, path in paths.items() if path.exists()}
+
+
 def find_weights(name: str | Path, model: ModelName | None) -> Weights:
     """Shipped weights by name, or a file."""
     if isinstance(name, str) and name.lower() in NAMES:
-        path = SHIPPED / f"{name.lower()}_{model or DEFAULT_MODEL}.safetensors"
-        if not path.exists():
+        shipped = shipped_weights(model or DEFAULT_MODEL)
+        if name.lower() not in shipped:
             raise NotShippedError(
                 f"No `{name}` weights ship for {model or DEFAULT_MODEL}. Pass --weights with a "
                 "file from `rsmap train`."
             )
-        return read_weights(path)
+        return shipped[name.lower()]
     if not Path(name).is_file():
         raise WeightsError(f"--weights {name} is neither a file nor one of {', '.join(NAMES)}.")
     weights = read_weights(Path(name))

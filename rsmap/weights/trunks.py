@@ -12,6 +12,12 @@ CHECKSUMS = {
     "timm/swin_tiny_patch4_window7_224.ms_in22k_ft_in1k": (
         "ccf222293c0b68831517657388e1adbb58094d6cf7c65938abd37f7bf782aa1f"
     ),
+    "microsoft/swin-base-patch4-window7-224": (
+        "e2fef3925119a5bf28d0e7cf5319a6c4a6c724ad36d30bd512688607259ac2f1"
+    ),
+    "timm/vit_base_patch16_224.augreg2_in21k_ft_in1k": (
+        "32aa17d6e17b43500f531d5f6dc9bc93e56ed8841b8a75682e1bb295d722405b"
+    ),
 }
 HUB_FILE = "model.safetensors"
 
