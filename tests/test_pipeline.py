@@ -166,6 +166,7 @@ def test_near_infrared_finds_a_creek_narrower_than_a_cell(map_of):
     ("spectrum", "code"),
     [
         ((0.17, 0.18, 0.12, 0.15), FIELD),  # bare ground that is brighter in green than in infrared
+        ((0.045, 0.085, 0.09, 0.072), FOREST),  # woods in shadow, under haze
         ((0.02, 0.04, 0.07, -0.05), WATER),  # over-corrected water
         ((0.02, -0.01, 0.07, 0.012), WATER),
         ((0.02, 0.04, 0.07, np.nan), WATER),

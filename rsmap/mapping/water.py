@@ -7,6 +7,8 @@ STEPS = 32
 STRONGEST = 8.0
 """The log-odds that the strongest evidence adds to the water classes."""
 NDWI_GAIN = 40.0
+UNSURE = 0.1
+"""Haze lifts the index of marsh, shadow and dark roofs this far above zero."""
 FLOOR = 0.005
 """Corrected reflectance can be negative, which would flip the index."""
 DARK, BRIGHT = 0.08, 0.14
@@ -19,6 +21,7 @@ def water_evidence(green: np.ndarray, nir: np.ndarray) -> np.ndarray:
     """Whole steps of evidence for each pixel, and none where near infrared is NaN."""
     green, nir = np.maximum(green, FLOOR), np.maximum(nir, FLOOR)
     index = (green - nir) / (green + nir)
+    index -= index.clip(0, UNSURE)
     index *= NDWI_GAIN / STRONGEST
     most = ((BRIGHT - nir) / (BRIGHT - DARK)).clip(0, 1)
     least = ((NOISE - nir) / (CLEAR - NOISE)).clip(-1, 0)

@@ -122,7 +122,10 @@ def qa_pixel(bits: np.ndarray) -> dict[int, np.ndarray]:
 
 
 def bqa(bits: np.ndarray) -> dict[int, np.ndarray]:
-    """Older Landsat. Bits 14 and 15 are only ever set in products from before Collection 1."""
+    """Older Landsat. Bits 14 and 15 are only ever set in products from before Collection 1.
+
+    Those have no shadow flag and no margin around cloud, so likely cloud counts too.
+    """
 
     def high(first_bit: int) -> np.ndarray:
         return (bits >> first_bit) & 3 == 3
@@ -130,7 +133,7 @@ def bqa(bits: np.ndarray) -> dict[int, np.ndarray]:
     oldest = bits >> 14 > 0
     return {
         SNOW: np.where(oldest, high(10), high(9)),
-        CLOUD: np.where(oldest, high(14) | high(12), (bits & 16 > 0) | high(7) | high(11)),
+        CLOUD: np.where(oldest, (bits >> 14 >= 2) | high(12), (bits & 16 > 0) | high(7) | high(11)),
         NODATA: bits & 1 > 0,
     }
 
