@@ -3,6 +3,8 @@
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import rasterio
+
 from rsmap.choices import PolygonFormat
 from rsmap.export.areas import write_areas
 from rsmap.export.folder import OutputFolder
@@ -10,6 +12,9 @@ from rsmap.export.item import write_item
 from rsmap.export.rasters import write_confidence, write_landcover
 from rsmap.files import staging_folder
 from rsmap.pipeline import Pipeline, Progress, Summary
+
+WRITE_CACHE_BYTES = 64 << 20
+"""Tiles are written in order, so GDAL's larger cache for reading would only hold memory."""
 
 
 def save(
@@ -25,7 +30,7 @@ def save(
     with output.removed_if_left_empty(), staging_folder(folder) as staging:
         summary = pipeline.run(polygon_format is not None, progress)
         paths = {role: staging / path.name for role, path in output.paths.items()}
-        with ThreadPoolExecutor() as pool:
+        with rasterio.Env(GDAL_CACHEMAX=WRITE_CACHE_BYTES), ThreadPoolExecutor() as pool:
             writes = [
                 pool.submit(write_landcover, pipeline, summary, paths["landcover"]),
                 pool.submit(write_confidence, pipeline, paths["confidence"]),

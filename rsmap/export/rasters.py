@@ -58,6 +58,7 @@ def _write_cog(
                         window = Window(box.left, box.top, *box.shape[::-1])
                         raster.write(pixels, 1, window=window)
                         windows[window] = np.count_nonzero(pixels)
+            options["sparse_ok"] = len(windows) < len(pipeline.tiles) / 2  # not all readers take it
             rasterio.shutil.copy(
                 draft, path, "COG", compress="deflate", bigtiff="if_safer", **options
             )
