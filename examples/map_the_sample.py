@@ -16,7 +16,7 @@ figure, (left, right) = plt.subplots(1, 2, figsize=(12, 5.3), layout="constraine
 true_colour = scene.sel(band=[3, 2, 1]).transpose("y", "x", "band")
 left.imshow(((true_colour - [350.0, 550.0, 850.0]) / 1300).clip(0, 1) ** 0.8)
 result.plot(right)
-left.set_title("Sentinel-2, 9 km of Virginia (contains Copernicus Sentinel data)")
+left.set_title("Virginia (contains Copernicus Sentinel data)")
 right.set_title("rsmap classify virginia.tif")
 for ax in (left, right):
     ax.set_axis_off()
