@@ -174,7 +174,7 @@ def test_near_infrared_finds_a_creek_narrower_than_a_cell(map_of):
 )
 def test_near_infrared_does_not_mislead(map_of, spectrum, code):
     pixels = np.broadcast_to(np.float32(spectrum)[:, None, None], (4, 50, 50))
-    assert (map_of(write_raster("s.tif", pixels, names=RGBN), scale=1) == code).all()
+    assert (map_of(write_raster("s.tif", pixels, names=RGBN), scale=1, offset=0) == code).all()
 
 
 def test_cloud_that_the_network_finds_is_no_class(tmp_path, scene, network, monkeypatch):

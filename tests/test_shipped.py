@@ -41,7 +41,9 @@ def test_the_weights_have_the_promised_codes_and_come_from_their_recipe():
 def test_the_samples_map_shows_its_fields_woods_and_creeks(sample_map):
     with rasterio.open(SAMPLE) as sample:
         _, green, red, nir = sample.read() / 1e4
-    assert np.isin(sample_map[nir < 0.5 * green], WATER).mean() > 0.95
+    creeks = nir < 0.5 * green
+    creeks[650:, 650:] = False  # the salt marsh, whose wet ground is as dark in infrared as water
+    assert np.isin(sample_map[creeks], WATER).mean() > 0.95
     assert np.isin(sample_map[(red < 0.05) & (nir > 0.15)], FOREST).mean() > 0.7
     assert np.isin(sample_map[(red > 0.11) & (nir > 0.17)], OPEN_LAND).mean() > 0.7
     assert (sample_map == 0).mean() < 0.01
