@@ -2,17 +2,17 @@
 
 from typing import TYPE_CHECKING, Any
 
+from rsmap.choices import Progress
 from rsmap.job import open_for_mapping, plan_job
 from rsmap.options import Options
 from rsmap.scene.product import Finding
 from rsmap.weights.registry import NotShippedError
 
 if TYPE_CHECKING:
-    from rsmap.pipeline import Progress
     from rsmap.result import Result
 
 
-def classify(scene: Any, *, progress: "Progress | None" = None, **options: Any) -> "Result":
+def classify(scene: Any, *, progress: Progress | None = None, **options: Any) -> "Result":
     """Check a scene and plan its map. Nothing is classified until the result is used.
 
     `scene` is a path or address, a list of them, a STAC Item or a rioxarray DataArray. The options

@@ -1,8 +1,8 @@
 """Writing files so that a failure leaves nothing under a final name."""
 
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from rsmap.errors import OutputError
@@ -25,3 +25,36 @@ def replacing(path: Path) -> Iterator[Path]:
     with staging_folder(path.parent) as staging:
         yield staging / path.name
         (staging / path.name).replace(path)
+
+
+def check_free(path: Path, overwrite: bool) -> None:
+    """Refuse, before any work, a file name that is taken or in a folder that cannot be written."""
+    if path.is_dir():
+        raise OutputError(f"{path} is a folder. Give -o a file name.")
+    if path.exists() and not overwrite:
+        raise OutputError(f"{path} exists. Pass --overwrite to replace it, or change -o.")
+    with staging_folder(path.parent):
+        pass
+
+
+@contextmanager
+def publishing(folder: Path, names: Sequence[str], overwrite: bool) -> Iterator[Path]:
+    """A folder to write the named files in, from which they move to `folder` if all ends well."""
+    with removed_if_left_empty(folder):
+        for name in names:
+            check_free(folder / name, overwrite)
+        with staging_folder(folder) as staging:
+            yield staging
+            for name in names:
+                (staging / name).replace(folder / name)
+
+
+@contextmanager
+def removed_if_left_empty(folder: Path) -> Iterator[None]:
+    new = [path for path in (folder, *folder.parents) if not path.exists()]
+    try:
+        yield
+    finally:
+        for path in new:
+            with suppress(OSError):
+                path.rmdir()

@@ -108,8 +108,12 @@ def open_for_mapping(source: Any, options: Options) -> tuple[Scene, Weights | No
     if not options.scheduler and options.device != "auto":
         choose_device(options.device)
     weights = registry.find_weights(options.weights, options.model) if options.weights else None
-    ground_size = weights.info.ground_size if weights else registry.COARSEST_SHIPPED
-    return open_scene(source, options, ground_size * registry.MAX_ENLARGEMENT), weights
+    info = weights.info if weights else None
+    size = (
+        max(info.ground_size, info.training.ground_size or 0) if info else registry.COARSEST_SHIPPED
+    )
+    coarsest = size * registry.MAX_ENLARGEMENT
+    return open_scene(source, options, coarsest, info), weights
 
 
 def plan_job(scene: Scene, weights: Weights | None, options: Options) -> Job:
@@ -152,13 +156,14 @@ def _check_suits(scene: Scene, weights: Weights) -> None:
         raise SceneError(
             f"{name} needs a {missing[0]} band, which {scene.name} lacks. See --bands."
         )
-    if scene.is_picture and weights.info.scaling.white:
+    units = weights.info.scaling.units
+    if scene.is_picture and units == "reflectance":
         raise SceneError(
             f"{scene.name} is an 8-bit picture with an unknown stretch, and {name} needs "
             "reflectance. Give the original bands, or pass --scale with the reflectance of one "
             "grey level: 0.0014 for a Sentinel-2 Level-1C TCI, 0.00157 for the usual gain of 2.5."
         )
-    if not (scene.is_picture or weights.info.scaling.white):
+    if scene.units == "reflectance" and units == "picture":
         raise WeightsError(
             f"{name} takes 8-bit pictures, and {scene.name} holds reflectance. Change --weights."
         )

@@ -18,6 +18,7 @@ import numpy as np
 from dask.system import CPU_COUNT
 
 from rsmap.chips import Index
+from rsmap.choices import Progress
 from rsmap.errors import OptionError
 from rsmap.grid import Box
 from rsmap.job import Job
@@ -33,8 +34,6 @@ TILE = 1024
 MAX_THREADS = 12
 """Each holds a block. The back end uses every core whatever their number."""
 
-Progress = Callable[[str, int, int], None]
-"""Called with the name of a stage, the work done and the work in all."""
 Graph = dict[tuple[str, int, int], tuple[Any, ...]]
 
 

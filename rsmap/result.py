@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rsmap import export
-from rsmap.choices import PolygonFormat, check_choice
+from rsmap.choices import PolygonFormat, Progress, check_choice
 from rsmap.export.areas import Area, area_rows
 from rsmap.job import Job
-from rsmap.pipeline import Pipeline, Progress, Summary, ignoring_inputs
+from rsmap.pipeline import Pipeline, Summary, ignoring_inputs
 from rsmap.scene.product import Finding
 from rsmap.weights.info import LandClass
 

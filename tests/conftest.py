@@ -10,6 +10,7 @@ import rsmap
 from rsmap.cli import main
 from rsmap.runtime import Network
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime, which checks the exports
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 

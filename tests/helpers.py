@@ -38,6 +38,13 @@ WHITE = 0.275
 UTM = "EPSG:32632"
 CORNER = Affine(10, 0, 500_000, 0, -10, 5_500_000)
 TINY_NETWORK = {"width": 8, "depths": [1, 1, 1, 1], "spline_rank": 2}
+TINY = {
+    "fg_swin_kan": TINY_NETWORK,
+    "lace_net": {"width": 8, "depths": [1, 1, 1, 1]},
+    "fs_lmffnet": {"widths": [8, 16, 16], "depths": [1, 1, 1]},
+    "rmsenet": {"width": 8, "depths": [2, 1, 1, 1], "slave_depths": [0, 1, 1, 1]},
+    "csat": {"width": 16, "depth": 2},
+}
 
 
 class MeanColour:
@@ -172,3 +179,32 @@ def read(path):
 
 def finding(findings, topic):
     return next(f"{f.value} ({f.reason})" for f in findings if f.topic == topic)
+
+
+def class_folders(root, count=10, side=32, suffix=".png", write=None, seed=0):
+    """`count` noisy images of each class. `write(path, reflectance)` saves one of four bands."""
+    from PIL import Image
+
+    rng = np.random.default_rng(seed)
+    for code, land in enumerate(CLASSES, 1):
+        (folder := Path(root, land.name)).mkdir(parents=True)
+        for number in range(count):
+            values = reflectance(np.full((side, side), code), 4) + rng.random((4, side, side)) / 200
+            if write:
+                write(folder / f"{number}{suffix}", values)
+            else:
+                pixels = (values[:3] * 255 / WHITE).astype(np.uint8).transpose(1, 2, 0)
+                Image.fromarray(pixels).save(folder / f"{number}{suffix}")
+    return Path(root)
+
+
+def tiny_recipe(path="recipe.toml", epochs=3, more=""):
+    """A chip head on a network that learns the four colours in a few seconds."""
+    Path(path).write_text(
+        'head = "chip"\npretrained = false\n'
+        "options = { width = 16, depths = [1], kan = false, dct = false, gsfe = false }\n"
+        "data = { train_share = 0.8, validation_share = 0.15 }\n"
+        f"schedule = {{ epochs = {epochs}, batch_size = 4, learning_rate = 0.01, "
+        'shape = "cosine" }\n' + more
+    )
+    return Path(path)

@@ -16,7 +16,7 @@ import rsmap
 from rsmap.errors import RsmapError
 from rsmap.runtime import Network
 from rsmap.runtime.gpu import TorchBackend
-from rsmap.training.recipe import read_recipe
+from rsmap.training.recipe import Recipe, read_recipe
 from rsmap.weights.registry import SHIPPED, find_weights
 
 LEGEND = (
@@ -35,7 +35,7 @@ def test_the_weights_have_the_promised_codes_and_come_from_their_recipe():
     info = find_weights("sentinel2", None).info
     assert [land.name for land in info.classes] == LEGEND.split()
     recipe = read_recipe(ROOT / "workflows" / "sentinel2_fg_swin_kan.toml")
-    assert info.training.recipes[-1] == recipe.model_dump(mode="json")
+    assert Recipe.model_validate(info.training.recipes[-1]) == recipe
 
 
 def test_the_samples_map_shows_its_fields_woods_and_creeks(sample_map):

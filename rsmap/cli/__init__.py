@@ -9,13 +9,16 @@ import typer
 
 from rsmap import __version__
 from rsmap.cli.classify import classify
+from rsmap.cli.evaluate import evaluate
+from rsmap.cli.explain import explain
+from rsmap.cli.export import export
 from rsmap.cli.inspect import inspect
 from rsmap.cli.models import models
 from rsmap.cli.train import train
 from rsmap.errors import RsmapError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (classify, inspect, train, models):
+for command in (classify, inspect, train, evaluate, explain, export, models):
     app.command()(command)
 
 

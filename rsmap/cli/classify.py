@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Context, Option
 
 import rsmap
-from rsmap.choices import Device, PolygonFormat, Precision
+from rsmap.choices import PolygonFormat
 from rsmap.cli import options
 
 
@@ -42,19 +42,15 @@ def classify(
         float | None,
         Option(help="Polygon tolerance in metres; 0 keeps pixels. [default: 2 pixels]"),
     ] = None,
-    device: Annotated[Device, Option(case_sensitive=False, help="Where to run.")] = "auto",
-    precision: Annotated[
-        Precision, Option(case_sensitive=False, help="auto is the fastest that keeps the map.")
-    ] = "auto",
+    device: options.Device = "auto",
+    precision: options.Precision = "auto",
     workers: Annotated[int | None, Option(help="Cores to use. [default: all]")] = None,
     scheduler: Annotated[str | None, Option(help="The address of a Dask scheduler.")] = None,
     block_size: Annotated[
         int | None, Option(help="Chips along a task's side. [default: 8]")
     ] = None,
     batch_size: Annotated[int | None, Option(help="Chips in a GPU batch. [default: 64]")] = None,
-    overwrite: Annotated[
-        bool, Option("--overwrite", help="Replace rsmap's own earlier outputs.")
-    ] = False,
+    overwrite: options.Overwrite = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Turn a scene into a land-cover map and polygons.

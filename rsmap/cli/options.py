@@ -1,6 +1,7 @@
 """Options that several commands share, declared once."""
 
 import dataclasses
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Context, Option
@@ -42,6 +43,21 @@ Clouds = Annotated[
 Mosaic = Annotated[bool, Option("--mosaic", help="Map adjacent tiles as one scene.")]
 Overlap = Annotated[int | None, Option(help="Pixels that neighbouring chips share. [default: 32]")]
 PerChip = Annotated[bool, Option("--per-chip", help="One label a chip, as the papers classify.")]
+ClassFolders = Annotated[Path, Argument(help="A folder with a folder of images for each class.")]
+GroundSize = Annotated[
+    float | None,
+    Option(
+        min=1e-4, max=1e4, help="Metres that one pixel of the images covers. [default: their own]"
+    ),
+]
+Split = Annotated[
+    choices.SplitName, Option(case_sensitive=False, help="Which of the weights' own splits to use.")
+]
+Device = Annotated[choices.Device, Option(case_sensitive=False, help="Where to run.")]
+Precision = Annotated[
+    choices.Precision, Option(case_sensitive=False, help="auto is the fastest that keeps the map.")
+]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace rsmap's own earlier outputs.")]
 AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 
 

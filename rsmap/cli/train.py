@@ -2,58 +2,101 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-import typer
+from typer import Option
 
-from rsmap.choices import Device
-from rsmap.cli.options import AsJson
-from rsmap.errors import OutputError
+from rsmap.choices import Head, ModelName, TrainingPrecision
+from rsmap.cli import options
+from rsmap.files import check_free
 
 
 def train(
-    data: Annotated[Path, typer.Argument(help="A folder with a folder of images for each class.")],
-    output: Annotated[Path, typer.Option("--output", "-o", help="The weights file to write.")],
-    recipe: Annotated[Path, typer.Option(help="A TOML recipe, such as those in workflows/.")],
-    start: Annotated[
-        Path | None, typer.Option(help="Weights from an earlier run to go on from.")
+    data: options.ClassFolders,
+    output: Annotated[Path, Option("--output", "-o", help="The weights file to write.")],
+    recipe: Annotated[
+        Path | None, Option(help="A TOML recipe, such as those in workflows/. Options override it.")
     ] = None,
-    device: Annotated[Device, typer.Option(help="Where to train.")] = "auto",
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file.")] = False,
-    as_json: AsJson = False,
+    ground_size: options.GroundSize = None,
+    model: Annotated[
+        ModelName | None, Option(case_sensitive=False, help="The network. [default: fg_swin_kan]")
+    ] = None,
+    head: Annotated[
+        Head | None,
+        Option(case_sensitive=False, help="One label a chip, or cells within it. [default: chip]"),
+    ] = None,
+    epochs: Annotated[float | None, Option(help="Passes over the training images.")] = None,
+    steps: Annotated[
+        int | None, Option(help="Steps of the optimiser, in place of --epochs.")
+    ] = None,
+    train_share: Annotated[
+        float | None, Option(help="The rest is kept for `rsmap evaluate`. [default: 0.8]")
+    ] = None,
+    seed: Annotated[int | None, Option(help="Of the split and of training. [default: 0]")] = None,
+    bands: Annotated[
+        str | None, Option(help="Such as red=4,green=3,blue=2,nir=8. [default: every band]")
+    ] = None,
+    sensor: options.Sensor = None,
+    scale: options.Scale = None,
+    offset: options.Offset = None,
+    start: Annotated[Path | None, Option(help="Weights from an earlier run to go on from.")] = None,
+    device: options.Device = "auto",
+    precision: Annotated[
+        TrainingPrecision, Option(case_sensitive=False, help="auto is mixed where that is faster.")
+    ] = "auto",
+    workers: Annotated[int, Option(help="GPUs or CPU processes that share each batch.")] = 1,
+    overwrite: options.Overwrite = False,
+    as_json: options.AsJson = False,
 ) -> None:
     """Train weights on class folders. An interrupted run goes on when it is started again.
 
     \b
     Example:
-      rsmap train eurosat --recipe workflows/sentinel2_fg_swin_kan_start.toml -o my.safetensors
+      rsmap train UCMerced_LandUse --ground-size 0.3 -o mine.safetensors
     """
     from rsmap.cli.terminal import progress_bar
     from rsmap.training.recipe import read_recipe
     from rsmap.weights.file import read_weights
 
-    settings = read_recipe(recipe)
+    images = _given(
+        ground_size=ground_size,
+        train_share=train_share,
+        bands=bands,
+        sensor=sensor,
+        scale=scale,
+        offset=offset,
+    )
+    length = _given(epochs=epochs, steps=steps)
+    settings = read_recipe(
+        recipe, _given(model=model, head=head, seed=seed, data=images, schedule=length)
+    )
     earlier = read_weights(start) if start else None
-    if output.is_dir():
-        raise OutputError(f"{output} is a folder. Give -o a file name, such as mine.safetensors.")
-    if output.exists() and not overwrite:
-        raise OutputError(f"{output} exists. Pass --overwrite to replace it, or change -o.")
+    check_free(output, overwrite)
 
     from rsmap.training import loop
 
     with progress_bar() as show:
-        steps = settings.schedule.steps
         info = loop.train(
             data,
             output,
             settings,
-            device,
-            lambda done, _loss: show("Training", done, steps),
-            earlier,
+            device=device,
+            precision=precision,
+            workers=workers,
+            start=earlier,
+            progress=show,
         )
     if as_json:
-        print(json.dumps({"weights": str(output), "scores": info.scores}))
+        print(
+            json.dumps(
+                {"weights": str(output), "ground_size": info.ground_size, "scores": info.scores}
+            )
+        )
         return
     for name, score in info.scores.items():
         print(f"{name.replace('_', ' ')}: {score}")
-    print(f"Wrote {output}")
+    print(f"Wrote {output}, which maps at {info.ground_size:.3g} m a pixel.")
+
+
+def _given(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import rasterio
 
-from rsmap.choices import PolygonFormat
+from rsmap.choices import PolygonFormat, Progress
 from rsmap.export.areas import write_areas
 from rsmap.export.folder import OutputFolder
 from rsmap.export.item import write_item
 from rsmap.export.rasters import write_confidence, write_landcover
-from rsmap.files import staging_folder
-from rsmap.pipeline import Pipeline, Progress, Summary
+from rsmap.files import removed_if_left_empty, staging_folder
+from rsmap.pipeline import Pipeline, Summary
 
 WRITE_CACHE_BYTES = 64 << 20
 """Tiles are written in order, so GDAL's larger cache for reading would only hold memory."""
@@ -27,7 +27,7 @@ def save(
     """Map the scene and write every file, or none."""
     output = OutputFolder(folder, pipeline.job.scene.stem, polygon_format, overwrite)
     output.check()
-    with output.removed_if_left_empty(), staging_folder(folder) as staging:
+    with removed_if_left_empty(folder), staging_folder(folder) as staging:
         summary = pipeline.run(polygon_format is not None, progress)
         paths = {role: staging / path.name for role, path in output.paths.items()}
         with rasterio.Env(GDAL_CACHEMAX=WRITE_CACHE_BYTES), ThreadPoolExecutor() as pool:

@@ -1,6 +1,5 @@
 """The table of hectares by class."""
 
-import csv
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -8,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rsmap.choices import CLOUD, NODATA, SNOW
+from rsmap.tables import write_table
 from rsmap.weights.info import LandClass
 
 UNMAPPED = {"cloud": CLOUD, "snow": SNOW, "nodata": NODATA}
@@ -34,16 +34,4 @@ def area_rows(classes: Sequence[LandClass], hectares: np.ndarray) -> list[Area]:
 
 
 def write_areas(classes: Sequence[LandClass], hectares: np.ndarray, path: Path) -> None:
-    # Excel reads UTF-8 only after a byte-order mark, which other programs would rather not see.
-    encoding = "ascii" if all(land.name.isascii() for land in classes) else "utf-8-sig"
-    with path.open("w", encoding=encoding, newline="") as file:
-        rows = [
-            row._replace(class_name=_as_text(row.class_name))
-            for row in area_rows(classes, hectares)
-        ]
-        csv.writer(file).writerows([Area._fields, *rows])
-
-
-def _as_text(name: str) -> str:
-    """A spreadsheet would run a name that starts as a formula does."""
-    return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name
+    write_table(path, [Area._fields, *area_rows(classes, hectares)])

@@ -2,8 +2,7 @@
 
 import json
 import sqlite3
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import rasterio
@@ -69,16 +68,6 @@ class OutputFolder:
             stale.unlink(missing_ok=True)
         for path in self.paths.values():
             (staging / path.name).replace(path)
-
-    @contextmanager
-    def removed_if_left_empty(self) -> Iterator[None]:
-        new = [folder for folder in (self.folder, *self.folder.parents) if not folder.exists()]
-        try:
-            yield
-        finally:
-            for folder in new:
-                with suppress(OSError):
-                    folder.rmdir()
 
     def _earlier_result(self) -> set[Path]:
         """The files that its Item lists; or, if it was cut off before the Item, by their names."""

@@ -12,6 +12,7 @@ from rsmap.job import Job
 from rsmap.mapping.resample import resample, taps_matrix
 from rsmap.mapping.water import STEPS, water_evidence
 from rsmap.scene.piece import VALID, Pixels
+from rsmap.weights.levels import grey_levels
 
 NO_EVIDENCE = STEPS + 1
 """The cue of a valid pixel of which near infrared says nothing."""
@@ -122,20 +123,15 @@ def _network_image(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Grey levels on the network's grid, and which of them are valid."""
     planes, valid = pixels.values[: len(job.info.bands)], pixels.state == VALID
-    gain = 255 / (job.info.scaling.white or 1)
+    scaling = job.info.scaling
     if job.plan.rows.scale == job.plan.columns.scale == 1:
         mirror = down.places[:, 0] - box.top, across.places[:, 0] - box.left
-        grey = np.stack([_grey_levels(plane, gain) for plane in planes])
-        return _take(grey, *mirror), _take(valid, *mirror)
+        return _take(grey_levels(planes, scaling), *mirror), _take(valid, *mirror)
     matrices = taps_matrix(down, box.top, box.shape[0]), taps_matrix(across, box.left, box.shape[1])
     share = resample(valid.astype(np.float32), *matrices)
     valid_share = np.maximum(share, 0.05)
     levels = [resample(plane * valid, *matrices) / valid_share for plane in planes]
-    return np.stack([_grey_levels(plane, gain) for plane in levels]), share >= 0.05
-
-
-def _grey_levels(plane: np.ndarray, gain: float) -> np.ndarray:
-    return cv2.convertScaleAbs(np.maximum(plane, 0), alpha=gain)
+    return grey_levels(levels, scaling), share >= 0.05
 
 
 def _take(image: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:

@@ -61,6 +61,10 @@ class Encoder(nn.Module):
         """The hub model's tensors, under the names that they have in `trunk`."""
         return pretrained
 
+    def last_tokens(self) -> nn.Module | None:
+        """For a network that ends in a class token: the last layer whose patches bear on it."""
+        return None
+
 
 class Classifier(nn.Module):
     """Normalised images (batch, bands, 224, 224) in, logits out."""

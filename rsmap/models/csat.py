@@ -108,5 +108,8 @@ class Csat(Encoder):
         patches = tokens[:, 1:].transpose(-1, -2).unflatten(2, (self.side, self.side))
         return [middle, patches, tokens[:, 0, :, None, None]]
 
+    def last_tokens(self) -> nn.Module:
+        return self.trunk.blocks[-1].get_submodule("norm1")
+
     def trunk_tensors(self, pretrained: dict[str, Tensor]) -> dict[str, Tensor]:
         return checkpoint_filter_fn(pretrained, self.trunk)  # resamples for another patch size

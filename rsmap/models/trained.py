@@ -21,12 +21,15 @@ class ChipScorer(nn.Module):
         self.temperature = info.temperature
 
     def logits(self, chips: Tensor) -> Tensor:
-        """(batch, outputs, cells, cells). A chip head is a grid of one cell."""
-        logits = self.network(self.standardise(chips))
-        return logits[..., None, None] if logits.ndim == 2 else logits
+        return as_cells(self.network(self.standardise(chips)))
 
     def forward(self, chips: Tensor) -> Tensor:
         return (self.logits(chips).float().permute(0, 2, 3, 1) / self.temperature).softmax(-1)
+
+
+def as_cells(logits: Tensor) -> Tensor:
+    """(batch, outputs, cells, cells). A chip head is a grid of one cell."""
+    return logits[..., None, None] if logits.ndim == 2 else logits
 
 
 def untrained_network(info: WeightsInfo) -> Classifier:

@@ -10,17 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from rsmap.choices import NODATA
+from rsmap.choices import NODATA, RGB
 from rsmap.errors import SceneError
 from rsmap.grid import Box, Grid
 from rsmap.options import Options
-from rsmap.scene.bands import ROLES, BandChoice, choose_bands
+from rsmap.scene.bands import BandChoice, choose_bands
 from rsmap.scene.find import find_products
+from rsmap.scene.numbers import check_numbers, choose_numbered_bands
 from rsmap.scene.piece import VALID, Piece, Pixels
 from rsmap.scene.product import Finding, Product
 from rsmap.scene.radiometry import choose_radiometry
 from rsmap.scene.raster import Header, check_size
-from rsmap.scene.sensors import RGB, band_key, sensor_named_in
+from rsmap.scene.sensors import band_key, sensor_named_in
+from rsmap.weights.info import Units, WeightsInfo
 
 STRIP_PIXELS = 1 << 21
 """Pixels read at once from a scene that is being averaged down."""
@@ -32,14 +34,18 @@ class Scene:
     stem: str
     grid: Grid
     pieces: tuple[Piece, ...]
-    is_picture: bool
+    units: Units
     striped: bool
     acquired: datetime | None
     findings: tuple[Finding, ...]
 
     @property
     def roles(self) -> list[str]:
-        return [role for role in ROLES if all(role in piece.bands for piece in self.pieces)]
+        return [role for role in self.pieces[0].bands if all(role in p.bands for p in self.pieces)]
+
+    @property
+    def is_picture(self) -> bool:
+        return self.units == "picture"
 
     @cached_property
     def _boxes(self) -> np.ndarray:
@@ -76,15 +82,21 @@ class Scene:
         return pixels
 
 
-def open_scene(source: Any, options: Options, coarsest: float) -> Scene:
-    """Work out what a scene is, or refuse it. `coarsest` is the largest pixel, in metres."""
+def open_scene(source: Any, options: Options, coarsest: float, info: WeightsInfo | None) -> Scene:
+    """Work out what a scene is, for some weights or for any shipped ones, or refuse it.
+
+    `coarsest` is the largest pixel, in metres.
+    """
+    needed = info.bands if info else RGB
+    raw = info if info and info.scaling.raw else None
     products, stem = find_products(source, options.mosaic)
     alike: dict[Any, list[Product]] = defaultdict(list)
     for product in products:
         if options.nodata is not None:
             product.bands = [replace(band, given_nodata=options.nodata) for band in product.bands]
         alike[_signature(product)].append(product)
-    groups = [(tiles, choose_bands(tiles, options)) for tiles in alike.values()]
+    choose = choose_numbered_bands if raw else choose_bands
+    groups = [(tiles, choose(tiles, options, needed)) for tiles in alike.values()]
     headers = [_finest(tile, choice) for tiles, choice in groups for tile in tiles]
     name = products[0].name if len(products) == 1 else f"the mosaic {stem}"
     grid = _common_grid(name, [header.grid for header in headers], coarsest)
@@ -96,15 +108,21 @@ def open_scene(source: Any, options: Options, coarsest: float) -> Scene:
         for tile in tiles:
             _check_bands_meet(tile, choice)
         findings += choice.findings
-        for tile, radiometry in zip(tiles, choose_radiometry(tiles, choice, options), strict=True):
-            kinds.add(radiometry.is_picture)
+        radiometries = (
+            check_numbers(tiles, choice, options, raw)
+            if raw
+            else choose_radiometry(tiles, choice, options)
+        )
+        for tile, radiometry in zip(tiles, radiometries, strict=True):
+            kinds.add(radiometry.units)
             quality = [(tile.bands[place], kind) for place, kind in choice.quality.items()]
             piece = Piece(
                 _finest(tile, choice).grid.footprint_in(grid).clip(grid.box),
-                {role: tile.bands[place] for role, place in choice.roles.items() if role in ROLES},
+                {role: tile.bands[place] for role, place in choice.roles.items()},
                 radiometry.calibrations,
                 (*quality, *((band, band_key(band.name)) for band in tile.flags)),
                 mask_clouds=options.clouds != "off",
+                needed=tuple(role for role in needed if role in choice.roles),
             )
             pieces.append(piece)
             findings += [radiometry.finding, _describe_masks(piece)]
@@ -115,7 +133,7 @@ def open_scene(source: Any, options: Options, coarsest: float) -> Scene:
         stem,
         grid,
         tuple(pieces),
-        is_picture=kinds.pop(),
+        units=kinds.pop(),
         striped=len(pieces) == 1 and headers[0].striped,
         acquired=products[0].acquired,
         findings=tuple(dict.fromkeys(findings)),
@@ -140,7 +158,8 @@ def _signature(product: Product) -> Any:
 
 
 def _finest(product: Product, choice: BandChoice) -> Header:
-    headers = [product.bands[choice.roles[role]].raster.header for role in RGB]
+    roles = RGB if set(RGB) <= set(choice.roles) else choice.roles
+    headers = [product.bands[choice.roles[role]].raster.header for role in roles]
     return max(headers, key=lambda header: header.grid.width)
 
 
@@ -189,9 +208,9 @@ def _describe_grid(grid: Grid, headers: list[Header]) -> Finding:
 
 
 def _describe_masks(piece: Piece) -> Finding:
-    red = piece.bands["red"]
-    marks = [f"nodata {red.nodata:g}"] if red.nodata is not None else []
-    marks += ["the file's own mask"] * red.raster.header.has_mask
+    first = piece.bands[piece.needed[0]]
+    marks = [f"nodata {first.nodata:g}"] if first.nodata is not None else []
+    marks += ["the file's own mask"] * first.raster.header.has_mask
     marks += [
         band.name or "alpha" for band, kind in piece.quality if piece.mask_clouds or kind == "alpha"
     ]

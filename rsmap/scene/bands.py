@@ -3,14 +3,16 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from rsmap.choices import RGB
 from rsmap.errors import OptionError, SceneError
 from rsmap.options import Options
 from rsmap.scene.product import Finding, Product
 from rsmap.scene.sample import sample_pixels
-from rsmap.scene.sensors import QUALITY_BANDS, RGB, SENSORS, band_key, sensor_named_in
+from rsmap.scene.sensors import QUALITY_BANDS, SENSORS, band_key, sensor_named_in
 
 ROLES = (*RGB, "nir")
 DARK_EVIDENCE = ("cirrus", "swir22")
@@ -29,20 +31,30 @@ class BandChoice:
     findings: list[Finding]
 
 
-def choose_bands(tiles: Sequence[Product], options: Options) -> BandChoice:
-    """Decide once for products that have the same bands."""
+class Listing(NamedTuple):
+    """As much of a product as an image of a class folder has."""
+
+    name: str
+    names: Sequence[str]
+    in_one_file: bool = True
+
+
+def choose_bands(
+    tiles: Sequence[Product], options: Options, wanted: Sequence[str] = RGB
+) -> BandChoice:
+    """Decide once for products that have the same bands. Any near infrared is found unasked."""
     product = tiles[0]
     keys = [band_key(band.name) for band in product.bands]
-    sensor, sensor_reason = _choose_sensor(product, keys, options)
-    quality = {place: key for place, key in enumerate(keys) if key in QUALITY_BANDS}
+    sensor, sensor_reason = choose_sensor(product, options)
+    sought = tuple(dict.fromkeys((*ROLES, *wanted)))
     if options.bands is not None:
-        roles, reason = _as_given(product, keys, options.bands), "--bands"
+        roles, reason = as_given(product, options.bands, sought), "--bands"
     else:
-        keys = _without_places(product, keys, sensor)
-        roles, reason = _by_name(product, keys, sensor), "the bands' names"
+        keys = _without_places(product, sensor)
+        roles, reason = _by_name(product, keys, sensor, sought), "the bands' names"
         if not any(keys) and (order := _sensors_order(product, sensor)):
-            roles, reason = _by_name(product, order, sensor), "the sensor's own order"
-    quality |= dict.fromkeys(_alpha_places(tiles, roles), "alpha")
+            roles, reason = _by_name(product, order, sensor, sought), "the sensor's own order"
+    quality = quality_places(tiles, roles)
     if not roles:
         spectral = [place for place in range(len(keys)) if place not in quality]
         if len(spectral) < 3 or (product.in_one_file and not any(keys[p] for p in spectral)):
@@ -54,22 +66,46 @@ def choose_bands(tiles: Sequence[Product], options: Options) -> BandChoice:
             f"{product.name} has no {' or '.join(missing)} band, by {reason} (it has {names}). "
             f"rsmap needs red, green and blue; if they are there, name them, as in {EXAMPLE}."
         )
-    used = [f"{r}={product.bands[roles[r]].name or roles[r] + 1}" for r in ROLES if r in roles]
+    used = [f"{r}={product.bands[roles[r]].name or roles[r] + 1}" for r in sought if r in roles]
     findings = [Finding("sensor", SENSORS[sensor].title, sensor_reason)] if sensor else []
     return BandChoice(
         roles, quality, sensor, [*findings, Finding("bands", ", ".join(used), reason)]
     )
 
 
-def _choose_sensor(product: Product, keys: list[str], options: Options) -> tuple[str | None, str]:
+def named_places(listing: Listing, given: str | None, sensor: str | None) -> dict[str, int]:
+    """Every spectral band by what it sees, or those that are given. Empty unless all have names."""
+    sensor = sensor or _sensor_of_bands(listing.names)
+    if given:
+        numbered = SENSORS[sensor].roles if sensor else {}
+        return {numbered.get(name, name): at for name, at in as_given(listing, given).items()}
+    meanings = meanings_of(listing, sensor)
+    spectral = [name for name in meanings if name not in QUALITY_BANDS]
+    if not all(spectral) or len(set(spectral)) < len(spectral):
+        return {}
+    return {name: meanings.index(name) for name in spectral}
+
+
+def meanings_of(product: Product | Listing, sensor: str | None) -> list[str]:
+    numbered = SENSORS[sensor].roles if sensor else {}
+    return [numbered.get(key, key) for key in _without_places(product, sensor)]
+
+
+def _sensor_of_bands(names: Sequence[str]) -> str | None:
+    keys = set(map(band_key, names))
+    padded = any(re.match(r"(?i)b0[2-8](\b|_)", name) for name in names)
+    is_sentinel2 = {"b8a", "b12", "scl"} & keys or (padded and ("b1" not in keys or "b8" in keys))
+    return "sentinel2" if is_sentinel2 else None
+
+
+def choose_sensor(product: Product, options: Options) -> tuple[str | None, str]:
     if options.sensor:
         return options.sensor, "--sensor"
     if sensor := sensor_named_in(product.clues):
         return sensor, "the product's name or metadata"
-    names = [band.name for band in product.bands]
-    padded = any(re.match(r"(?i)b0[2-8](\b|_)", name) for name in names)
-    if {"b8a", "b12", "scl"} & set(keys) or (padded and ("b1" not in keys or "b8" in keys)):
-        return "sentinel2", "the bands' names"
+    if sensor := _sensor_of_bands(product.names):
+        return sensor, "the bands' names"
+    keys = [band_key(name) for name in product.names]
     if {"b2", "b3", "b4"} <= set(keys) and "b1" not in keys:
         size = product.bands[keys.index("b4")].raster.header.grid.ground_size
         if 8 < max(size) < 12:
@@ -77,19 +113,21 @@ def _choose_sensor(product: Product, keys: list[str], options: Options) -> tuple
     return None, ""
 
 
-def _as_given(
-    product: Product, keys: list[str], given: str | Mapping[str, int | str]
+def as_given(
+    product: Product | Listing, given: str | Mapping[str, int | str], allowed: Sequence[str] = ()
 ) -> dict[str, int]:
+    """The places that `--bands` gives. It may use any names unless some are `allowed`."""
+    keys = [band_key(name) for name in product.names]
     if isinstance(given, str):
         entries = re.split(r"[,;\s]+", re.sub(r"\s*[=:]\s*", "=", given).strip(",; \t\n"))
         pairs = [entry.partition("=")[::2] for entry in entries]
     else:
         pairs = [(role, str(band)) for role, band in given.items()]
-    wanted = {band_key(role): band for role, band in pairs}
-    if len(wanted) < len(pairs) or not set(wanted) <= set(ROLES) or not all(wanted.values()):
-        raise OptionError(
-            f"--bands takes red, green, blue and nir, each once, as in {EXAMPLE}; not '{given}'."
-        )
+    wanted = {role if role in allowed else band_key(role): band for role, band in pairs}
+    is_unknown = allowed and not set(wanted) <= set(allowed)
+    if len(wanted) < len(pairs) or is_unknown or not all((*wanted, *wanted.values())):
+        names = f"{', '.join(allowed[:-1])} and {allowed[-1]}" if allowed else "names and places"
+        raise OptionError(f"--bands takes {names}, each once, as in {EXAMPLE}; not '{given}'.")
     by_place = {
         r: int(b) - 1 for r, b in wanted.items() if b.isdecimal() and 0 < int(b) <= len(keys)
     }
@@ -113,9 +151,10 @@ def _as_given(
     return roles
 
 
-def _without_places(product: Product, keys: list[str], sensor: str | None) -> list[str]:
+def _without_places(product: Product | Listing, sensor: str | None) -> list[str]:
     """Blank the names that only count the bands: `Band 2`, and often `b1`, `b2`, `b3`."""
-    counts_up = [band.name.lower() for band in product.bands] == [
+    keys = [band_key(name) for name in product.names]
+    counts_up = [name.lower() for name in product.names] == [
         f"b{place}" for place in range(1, len(keys) + 1)
     ]
     # Those are Landsat's real numbers only if its stack starts at band 1, as a whole one does.
@@ -137,14 +176,16 @@ def _sensors_order(product: Product, sensor: str | None) -> list[str]:
     return [] if is_contradicted else list(order)
 
 
-def _by_name(product: Product, keys: list[str], sensor: str | None) -> dict[str, int]:
+def _by_name(
+    product: Product, keys: list[str], sensor: str | None, sought: Sequence[str]
+) -> dict[str, int]:
     numbered = SENSORS[sensor].roles if sensor else {}
     meanings = [numbered.get(key, key) for key in keys]
-    if repeated := [role for role in ROLES if meanings.count(role) > 1]:
+    if repeated := [role for role in sought if meanings.count(role) > 1]:
         raise SceneError(
             f"{product.name} has more than one {repeated[0]} band. Choose, as in {EXAMPLE}."
         )
-    roles = {role: meanings.index(role) for role in (*ROLES, *DARK_EVIDENCE) if role in meanings}
+    roles = {role: meanings.index(role) for role in (*sought, *DARK_EVIDENCE) if role in meanings}
     if "nir08" in meanings:
         roles.setdefault("nir", meanings.index("nir08"))
     if (
@@ -157,6 +198,12 @@ def _by_name(product: Product, keys: list[str], sensor: str | None) -> dict[str,
             f"near infrared on Landsat 5 and 7. Pass --sensor ({', '.join(SENSORS)}), or --bands."
         )
     return roles
+
+
+def quality_places(tiles: Sequence[Product], roles: dict[str, int]) -> dict[int, str]:
+    keys = enumerate(map(band_key, tiles[0].names))
+    quality = {place: key for place, key in keys if key in QUALITY_BANDS}
+    return quality | dict.fromkeys(_alpha_places(tiles, roles), "alpha")
 
 
 def _alpha_places(tiles: Sequence[Product], roles: dict[str, int]) -> list[int]:

@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from rsmap.choices import NODATA
+from rsmap.choices import NODATA, RGB
 from rsmap.grid import Box, Grid
 from rsmap.scene.raster import Band, Calibration, read_bands
 from rsmap.scene.sample import SATURATED, is_fill
-from rsmap.scene.sensors import QUALITY_BANDS, RGB
+from rsmap.scene.sensors import QUALITY_BANDS
 
 VALID = 1
 
@@ -36,13 +37,15 @@ class Piece:
     calibrations: dict[str, Calibration]
     quality: tuple[tuple[Band, str], ...]
     mask_clouds: bool
+    needed: tuple[str, ...] = RGB
+    """A pixel that lacks one of these bands has no data."""
 
     def read(self, roles: Sequence[str], grid: Grid, box: Box) -> Pixels:
         planes = read_bands(
             [*(self.bands[r] for r in roles), *(b for b, _ in self.quality)], grid, box
         )
         raw = dict(zip(roles, planes, strict=False))
-        missing = self._missing([raw[role] for role in RGB], grid, box)
+        missing = self._missing([raw[role] for role in self.needed], grid, box)
         if missing.all():
             return Pixels.empty(len(roles), box.shape)
         state = np.full(box.shape, VALID, np.uint8)
@@ -62,29 +65,30 @@ class Piece:
                 np.multiply(raw[role], scale, out=out, casting="unsafe")
             if offset:
                 out += offset
-            if role not in RGB:
+            if role not in self.needed:
                 out[self._band_fill(role, raw[role])] = np.nan
         if (invalid := state != VALID).any():
             np.copyto(values, 0, where=invalid)
         return Pixels(values, state)
 
-    def _missing(self, colours: list[np.ndarray], grid: Grid, box: Box) -> np.ndarray:
-        red = self.bands["red"]
-        fill = [self._band_fill(role, plane) for role, plane in zip(RGB, colours, strict=True)]
-        black = (colours[0] == 0) & (colours[1] == 0) & (colours[2] == 0)
-        kept = red.raster.read_mask(grid, box)
-        if colours[0].dtype == np.uint8:
+    def _missing(self, planes: list[np.ndarray], grid: Grid, box: Box) -> np.ndarray:
+        first = self.bands[self.needed[0]]
+        fill = [self._band_fill(*pair) for pair in zip(self.needed, planes, strict=True)]
+        black = reduce(np.logical_and, (plane == 0 for plane in planes))
+        kept = first.raster.read_mask(grid, box)
+        if planes[0].dtype == np.uint8:
             # Shadow and glare reach 0 and 255, so black is real where the file marks its own gaps.
-            missing = fill[0] & fill[1] & fill[2]
+            missing = reduce(np.logical_and, fill)
             has_alpha = any(kind == "alpha" for _, kind in self.quality)
-            marks_gaps = red.nodata is not None or kept is not None or has_alpha
-            header = red.raster.header
+            marks_gaps = first.nodata is not None or kept is not None or has_alpha
+            header = first.raster.header
             if not marks_gaps or header.warped or header.grid.offset_in(grid) is None:
                 missing |= black
         else:
-            missing = fill[0] | fill[1] | fill[2] | black
-            if colours[0].max() == SATURATED and self.calibrations["red"].scale * SATURATED > 1.5:
-                missing |= np.minimum.reduce(colours) == SATURATED  # brighter than any ground
+            missing = reduce(np.logical_or, fill, black)
+            brightest = self.calibrations[self.needed[0]].scale * SATURATED
+            if planes[0].max() == SATURATED and brightest > 1.5:  # brighter than any ground
+                missing |= np.minimum.reduce(planes) == SATURATED
         return missing if kept is None else missing | ~kept
 
     def _band_fill(self, role: str, values: np.ndarray) -> np.ndarray:

@@ -31,5 +31,9 @@ class Product:
     """Bands of a separate file of cloud and snow flags."""
 
     @property
+    def names(self) -> list[str]:
+        return [band.name for band in self.bands]
+
+    @property
     def in_one_file(self) -> bool:
         return len({band.raster for band in self.bands}) == 1

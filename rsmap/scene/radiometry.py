@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rsmap.choices import RGB
 from rsmap.errors import SceneError
 from rsmap.options import Options
 from rsmap.scene.bands import BandChoice
@@ -19,10 +20,10 @@ from rsmap.scene.sample import sample_pixels
 from rsmap.scene.sensors import (
     LANDSAT_LEVEL2,
     NAMED_SCALING,
-    RGB,
     SENTINEL2_SHIFTED,
     TEN_THOUSANDTHS,
 )
+from rsmap.weights.info import Units
 
 PICTURE = Calibration(1 / 255)
 DARK = 0.09
@@ -35,8 +36,8 @@ SATELLITE_SIZES = 8, 42
 class Radiometry:
     calibrations: dict[str, Calibration]
     finding: Finding
-    is_picture: bool = False
-    """The values are display brightness from 0 to 1, not reflectance."""
+    units: Units
+    """A picture's values are display brightness from 0 to 1."""
 
 
 def choose_radiometry(
@@ -67,7 +68,8 @@ def choose_radiometry(
             _check_plausible(tile, pixels, calibrations, reason)
             value = "reflectance = " + "; ".join(dict.fromkeys(map(str, calibrations[:3])))
         by_role = dict(zip(roles, calibrations, strict=True))
-        decided.append(Radiometry(by_role, Finding("scaling", value, reason), is_picture))
+        units: Units = "picture" if is_picture else "reflectance"
+        decided.append(Radiometry(by_role, Finding("scaling", value, reason), units))
     return decided
 
 

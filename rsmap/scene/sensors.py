@@ -6,10 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from rsmap.choices import CLOUD, NODATA, SNOW
+from rsmap.choices import CLOUD, NODATA, RGB, SNOW
 from rsmap.scene.raster import Calibration
-
-RGB = ("red", "green", "blue")
 
 
 @dataclass(frozen=True)
@@ -25,7 +23,9 @@ class Sensor:
 
 _TM = {"b1": "blue", "b2": "green", "b3": "red", "b4": "nir", "b5": "swir16", "b7": "swir22"}
 _OLI = {"b2": "blue", "b3": "green", "b4": "red", "b5": "nir", "b6": "swir16", "b7": "swir22"}
+_OLI |= {"b1": "coastal", "b8": "pan", "b9": "cirrus", "b10": "lwir11", "b11": "lwir12"}
 _MSI = {"b2": "blue", "b3": "green", "b4": "red", "b8": "nir", "b8a": "nir08", "b10": "cirrus"}
+_MSI |= {"b1": "coastal", "b5": "rededge1", "b6": "rededge2", "b7": "rededge3", "b9": "nir09"}
 _LEVEL_1C = ("b1", "b2", "b3", "b4", "b5", "b6", "b7", "b8", "b8a", "b9", "b10", "b11", "b12")
 
 SENSORS = {

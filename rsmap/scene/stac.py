@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urljoin
 
+from rsmap.choices import RGB
 from rsmap.errors import SceneError
 from rsmap.scene.addresses import is_remote, read_bytes, shown
 from rsmap.scene.file import FileRaster
 from rsmap.scene.product import Product
 from rsmap.scene.raster import Band, Calibration, bands_of
-from rsmap.scene.sensors import QUALITY_BANDS, RGB, band_key, sentinel2_calibration
+from rsmap.scene.sensors import QUALITY_BANDS, band_key, sentinel2_calibration
 
 NOT_DATA = {"thumbnail", "overview", "metadata", "visual"}
 

@@ -1,48 +1,176 @@
-"""Training images in a folder a class, split for validation."""
+"""Images in a folder a class, and their split for training, validation and testing."""
 
+import hashlib
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
-from PIL import Image
 
+from rsmap.choices import MAX_CLASSES
 from rsmap.errors import TrainingError
+from rsmap.legend import distinct_colour, name_key
+from rsmap.training.images import SUFFIXES
 from rsmap.training.recipe import Recipe, RecipeClass
 
-IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".tif", ".tiff"}
+log = logging.getLogger(__name__)
 
-Patches = list[list[np.ndarray]]
-"""For each class, its images as (rows, columns, 3) grey levels."""
-
-
-def read_split(data: Path, recipe: Recipe) -> tuple[Patches, Patches]:
-    """Training and validation images. Where `data` has a `train` folder, nothing else is read."""
-    root = data / "train" if (data / "train").is_dir() else data
-    rng = np.random.default_rng(recipe.seed)
-    training, validation = [], []
-    for land in recipe.classes:
-        paths = _image_paths(root, land)
-        images = [_read_image(paths[index]) for index in rng.permutation(len(paths))]
-        held_out = min(max(1, round(len(images) * recipe.data.validation_share)), len(images) - 1)
-        validation.append(images[:held_out])
-        training.append(images[held_out:])
-    return training, validation
+Part = Literal["train", "validation", "test"]
+PARTS: tuple[Part, ...] = "train", "validation", "test"
+PART_FOLDERS: dict[str, Part] = {
+    "train": "train",
+    "training": "train",
+    "val": "validation",
+    "valid": "validation",
+    "validation": "validation",
+    "test": "test",
+    "testing": "test",
+}
 
 
-def _image_paths(root: Path, land: RecipeClass) -> list[Path]:
-    paths = []
-    for name in land.folders:
-        if not (root / name).is_dir():
-            raise TrainingError(f"{root} has no folder {name}, which the recipe names.")
-        files = (path for path in (root / name).iterdir() if not path.name.startswith("."))
-        paths += sorted(path for path in files if path.suffix.lower() in IMAGE_SUFFIXES)
-    if len(paths) < 2:
-        raise TrainingError(f"{root} has fewer than two images of the class {land.name}.")
-    return paths
+@dataclass(frozen=True)
+class Labelled:
+    path: Path
+    label: int
+    """The class's place in the legend, from 0."""
+
+    @cached_property
+    def digest(self) -> int:
+        """Of the file's bytes, so that an image is known under any name."""
+        try:
+            return _digest(self.path.read_bytes())
+        except OSError as error:
+            raise TrainingError(f"Cannot read the image {self.path}: {error.strerror}.") from error
 
 
-def _read_image(path: Path) -> np.ndarray:
-    try:
-        with Image.open(path) as image:
-            return np.asarray(image.convert("RGB"))
-    except OSError as error:
-        raise TrainingError(f"Cannot read the image {path}: {error}. Mend or remove it.") from error
+Split = dict[Part, list[Labelled]]
+Folders = dict[str, list[Path]]
+"""The images in each class folder, by the folder's name."""
+
+
+def find_folders(data: Path) -> dict[Part | None, Folders]:
+    """The class folders under each split folder, or under None where there are no such."""
+    if not data.is_dir():
+        raise TrainingError(f"{data} is not a folder. Give one with a folder for each class.")
+    folders = _subfolders(data)
+    while len(folders) == 1 and name_key(only := next(iter(folders))) not in PART_FOLDERS:
+        data = data / only  # archives wrap their classes, as in UCMerced_LandUse/Images
+        folders = _subfolders(data)
+    parts = {PART_FOLDERS[name_key(n)]: data / n for n in folders if name_key(n) in PART_FOLDERS}
+    found: dict[Part | None, Folders] = {part: _subfolders(path) for part, path in parts.items()}
+    found = {part: classes for part, classes in found.items() if classes} or {None: folders}
+    if max(map(len, found.values())) < 2:
+        raise TrainingError(
+            f"{data} does not have two or more class folders with JPEG, PNG or TIFF images in them."
+        )
+    return found
+
+
+def _subfolders(root: Path) -> Folders:
+    folders = {}
+    for folder in sorted(path for path in root.iterdir() if path.is_dir()):
+        files = (path for path in folder.rglob("*") if path.suffix.lower() in SUFFIXES)
+        hidden = (".", "__MACOSX")
+        images = [
+            f for f in files if not any(p.startswith(hidden) for p in f.relative_to(root).parts)
+        ]
+        if images:
+            folders[folder.name] = sorted(images)
+        elif not folder.name.startswith(hidden):
+            log.info("%s has no images, and is left out.", folder)
+    return folders
+
+
+def classes_of(folders: Folders) -> tuple[RecipeClass, ...]:
+    """A class a folder, in the order of their names."""
+    names: dict[str, str] = {}
+    for name in folders:
+        names.setdefault(name_key(name), name)
+    if not 2 <= len(names) <= MAX_CLASSES:
+        raise TrainingError(f"There are {len(names)} classes; rsmap takes 2 to {MAX_CLASSES}.")
+    return tuple(
+        RecipeClass(name=names[key], colour=distinct_colour(place), folders=(names[key],))
+        for place, key in enumerate(sorted(names))
+    )
+
+
+def labelled(folders: Folders, classes: Sequence[Sequence[str]]) -> list[Labelled]:
+    """The images of the folders that each class names. Other folders are left out."""
+    by_key: Folders = {}
+    for name, paths in folders.items():
+        by_key.setdefault(name_key(name), []).extend(paths)
+    keys = [dict.fromkeys(map(name_key, names)) for names in classes]
+    if others := [name for name in folders if not any(name_key(name) in own for own in keys)]:
+        log.warning("No class is for the folder %s; its images are left out.", ", ".join(others))
+    return [
+        Labelled(path, label)
+        for label, own in enumerate(keys)
+        for key in own
+        for path in by_key.get(key, ())
+    ]
+
+
+def split_images(found: dict[Part | None, Folders], recipe: Recipe) -> Split:
+    """Split folders stand. The rest is split class by class, and its test part is the same for
+    one seed and training share, whatever else the recipe says."""
+    pool = training_folders(found)
+    for name in (name for land in recipe.classes for name in land.folders):
+        if name_key(name) not in map(name_key, pool):
+            raise TrainingError(f"The data has no folder {name}, which the recipe names.")
+    names = [land.folders for land in recipe.classes]
+    split: Split = {
+        part: labelled(found[part], names) if part != "train" and part in found else []
+        for part in PARTS
+    }
+    images, rng = labelled(pool, names), np.random.default_rng(recipe.seed)
+    for label, land in enumerate(recipe.classes):
+        own = [image for image in images if image.label == label]
+        own = [own[index] for index in rng.permutation(len(own))]
+        if len(own) < 2:
+            raise TrainingError(f"The data has fewer than two images of the class {land.name}.")
+        kept = len(own) if "test" in found else max(2, round(len(own) * recipe.data.train_share))
+        held_out = min(max(1, round(kept * recipe.data.validation_share)), kept - 1)
+        held_out *= "validation" not in found
+        split["validation"] += own[:held_out]
+        split["train"] += own[held_out:kept]
+        split["test"] += own[kept:]
+    return _without_copies(split)
+
+
+def training_folders(found: dict[Part | None, Folders]) -> Folders:
+    if not (folders := found.get(None) or found.get("train")):
+        raise TrainingError("The data has split folders, but no `train` folder of classes.")
+    return folders
+
+
+def _without_copies(split: Split) -> Split:
+    """A held-out image says nothing of a network that has seen a copy of it."""
+    seen: set[int] = set()
+    apart: Split = {}
+    for part in PARTS:
+        apart[part] = [image for image in split[part] if image.digest not in seen]
+        if copies := [image.path for image in split[part] if image.digest in seen]:
+            count = len(copies)
+            log.info("Left out of %s as copies of others: %d, such as %s.", part, count, copies[0])
+        seen |= {image.digest for image in split[part]}
+    if not apart["validation"]:
+        raise TrainingError("Every validation image is a copy of a training image. Add others.")
+    return apart
+
+
+def listing_digest(found: dict[Part | None, Folders]) -> str:
+    """Of the images' names alone: the same for a copy of the data in another format."""
+    names = (
+        f"{name_key(name)}/{path.stem.casefold()}"
+        for folders in found.values()
+        for name, paths in folders.items()
+        for path in paths
+    )
+    return f"{_digest(' '.join(sorted(names)).encode(errors='replace')):016x}"
+
+
+def _digest(content: bytes) -> int:
+    return int.from_bytes(hashlib.sha256(content).digest()[:8])

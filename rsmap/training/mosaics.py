@@ -1,7 +1,5 @@
 """Training chips made of many labelled patches, so that one pass sees dozens of labels."""
 
-from typing import NamedTuple
-
 import cv2
 import numpy as np
 from numpy.random import Generator
@@ -10,8 +8,8 @@ from torch.utils.data import Dataset
 
 from rsmap.choices import CELL, CELLS, CHIP
 from rsmap.training.disturb import add_cloud, rough_water, smooth_noise, through_sensor
-from rsmap.training.folders import Patches
 from rsmap.training.recipe import Recipe
+from rsmap.training.sample import Sample
 
 SQUARE = 64
 """Side of a patch that is pasted whole."""
@@ -21,18 +19,11 @@ DOMINATED_SHARE = 0.4
 UNLABELLED = -1
 THIN_CLOUD, THICK_CLOUD = 0.25, 0.55
 
-
-class Mosaic(NamedTuple):
-    image: np.ndarray
-    """(3, 224, 224) grey levels."""
-    shares: np.ndarray
-    """(outputs, 28, 28): the share of each class in each cell. Unlabelled pixels add nothing."""
-    narrow: np.ndarray
-    """(MAX_SQUARES, 3): class, first cell row and column of each square that only contains its
-    class. Spare rows have the class UNLABELLED."""
+Patches = list[list[np.ndarray]]
+"""For each class, its images as (rows, columns, bands) grey levels."""
 
 
-class Mosaics(Dataset[Mosaic]):
+class Mosaics(Dataset[Sample]):
     """Mosaic number `index` is always the same one, so a run resumes exactly."""
 
     def __init__(self, patches: Patches, recipe: Recipe, count: int) -> None:
@@ -46,7 +37,7 @@ class Mosaics(Dataset[Mosaic]):
     def __len__(self) -> int:
         return self.count
 
-    def __getitem__(self, index: int) -> Mosaic:
+    def __getitem__(self, index: int) -> Sample:
         rng = np.random.default_rng([self.recipe.seed, index])
         disturbance = self.recipe.disturbance
         cloudy = rng.random() < disturbance.cloud
@@ -62,11 +53,11 @@ class Mosaics(Dataset[Mosaic]):
         one_hot = labels == np.arange(self.outputs)[:, None, None]
         shares = one_hot.reshape(-1, CELLS, CELL, CELLS, CELL).mean((2, 4), dtype=np.float32)
         image = through_sensor(rng, image, disturbance)
-        return Mosaic(np.ascontiguousarray(image.transpose(2, 0, 1)), shares, narrow)
+        return Sample(np.ascontiguousarray(image.transpose(2, 0, 1)), shares, narrow)
 
     def _pieces(self, rng: Generator) -> tuple[np.ndarray, np.ndarray]:
         """Fill irregular pieces from random patches."""
-        image = np.empty((CHIP, CHIP, 3), np.float32)
+        image = np.empty((CHIP, CHIP, self.patches[0][0].shape[2]), np.float32)
         labels = np.empty((CHIP, CHIP), np.int16)
         dominant = rng.choice(self.wide)
         dominance = rng.uniform(0.6, 1.1) if rng.random() < DOMINATED_SHARE else 0.0
@@ -87,7 +78,8 @@ class Mosaics(Dataset[Mosaic]):
             self._paste_small_pieces(rng, image, labels, pieces)
         if layout.soft_edges and rng.random() < layout.soft_edges:
             cuts = ndimage.morphological_gradient(pieces, 3) > 0
-            image[cuts] = cv2.GaussianBlur(image, (0, 0), rng.uniform(0.5, 0.9))[cuts]
+            blurred = cv2.GaussianBlur(image, (0, 0), rng.uniform(0.5, 0.9))
+            image[cuts] = blurred.reshape(image.shape)[cuts]
         return image, labels
 
     def _paste_small_pieces(

@@ -2,7 +2,7 @@
 
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     Field,
@@ -14,11 +14,13 @@ from pydantic import (
     model_validator,
 )
 
-from rsmap.choices import DEFAULT_MODEL, MAX_CLASSES, ModelName
+from rsmap.choices import CHIP, DEFAULT_MODEL, MAX_CLASSES, Head, ModelName, SensorName
 from rsmap.errors import TrainingError, first_problem
 from rsmap.weights.info import LandClass, Record, Scaling
 
 Share = Annotated[float, Field(ge=0, le=1)]
+DEFAULTS = Path(__file__).parent / "defaults"
+FROM_SCRATCH = ("fs_lmffnet", "rmsenet")
 
 
 class RecipeClass(LandClass):
@@ -30,8 +32,27 @@ class RecipeClass(LandClass):
 class Data(Record):
     name: str = ""
     terms: str = ""
-    ground_size: PositiveFloat
+    ground_size: PositiveFloat | None = None
+    train_share: float = Field(default=1.0, gt=0, le=1)
+    """The rest is the test split."""
     validation_share: float = Field(default=0.05, gt=0, lt=1)
+    """Taken out of the training share."""
+    bands: str | None = None
+    sensor: SensorName | None = None
+    scale: PositiveFloat | None = None
+    offset: float | None = Field(default=None, ge=-1, le=1)
+
+
+class Augment(Record):
+    """Random changes to the whole images that a chip head trains on."""
+
+    flip: Literal["none", "horizontal", "both"] = "none"
+    quarter_turns: bool = False
+    rotate: float = Field(default=0.0, ge=0, le=180)
+    random_operations: int = Field(default=0, ge=0, le=4)
+    erase: Share = 0.0
+    test_size: int = Field(default=CHIP, ge=CHIP, le=2 * CHIP)
+    """Outside training, images are resized to this and their middle is cut out."""
 
 
 class Disturbance(Record):
@@ -59,57 +80,113 @@ class Layout(Record):
 
 
 class Schedule(Record):
-    steps: PositiveInt
+    steps: PositiveInt | None = None
+    epochs: PositiveFloat | None = None
     batch_size: PositiveInt = 8
+    optimiser: Literal["adamw", "adam"] = "adamw"
     learning_rate: PositiveFloat = 1e-3
+    rates: dict[str, PositiveFloat] = Field(default_factory=dict)
+    """Other learning rates, for the parameters whose names start with each key."""
+    shape: Literal["one_cycle", "cosine"] = "one_cycle"
+    warmup: float = Field(default=0.08, ge=0, lt=1)
+    final_rate: Share = 0.0
+    """Where a cosine ends, as a share of the learning rate. At 1 the rate is constant."""
     weight_decay: NonNegativeFloat = 0.01
+    label_smoothing: Share = 0.0
     spline_l1: NonNegativeFloat = 0.0
     low_rank: NonNegativeInt = 16
     """Rank of the updates to the trunk's matrices; 0 trains the matrices themselves."""
+    fit_head_first: bool = False
     validation_chips: PositiveInt = 128
     compile: bool = False
 
 
+class Published(Record):
+    """An accuracy that the paper reports, in per cent."""
+
+    data: str
+    train_share: Share
+    accuracy: float
+
+
 class Recipe(Record):
     model: ModelName = DEFAULT_MODEL
+    head: Head = "dense"
     options: dict[str, Any] = Field(default_factory=dict)
     pretrained: bool = True
     seed: NonNegativeInt = 0
+    repeats: PositiveInt = 1
     min_area: NonNegativeFloat = 0.0
     store_int8: bool = False
-    data: Data
-    scaling: Scaling
-    classes: tuple[RecipeClass, ...] = Field(min_length=2, max_length=MAX_CLASSES)
+    data: Data = Data()
+    scaling: Scaling | None = None
+    classes: tuple[RecipeClass, ...] = Field(default=(), max_length=MAX_CLASSES)
+    augment: Augment = Augment()
     mosaic: Layout = Layout()
     disturbance: Disturbance = Disturbance()
     schedule: Schedule
+    published: tuple[Published, ...] = ()
+
+    @model_validator(mode="after")
+    def _check_head(self) -> Self:
+        schedule = self.schedule
+        if (schedule.steps is None) == (schedule.epochs is None):
+            raise ValueError("schedule: give either steps or epochs")
+        for_chips = schedule.epochs or schedule.fit_head_first or self.augment != Augment()
+        if self.head == "dense" and for_chips:
+            raise ValueError('epochs, fit_head_first and [augment]: they need head = "chip"')
+        if self.head == "chip" and (self.mosaic, self.disturbance) != (Layout(), Disturbance()):
+            raise ValueError('[mosaic] and [disturbance]: they need head = "dense"')
+        return self
 
     @model_validator(mode="after")
     def _check_classes(self) -> Self:
         wide = {land.name for land in self.classes if not land.narrow}
+        folders = [name.casefold() for land in self.classes for name in land.folders]
+        if len(self.classes) == 1:
+            raise ValueError("classes: give two or more")
         if len({land.name for land in self.classes}) < len(self.classes):
             raise ValueError("classes: two have the same name")
-        if not any(not (land.narrow or land.water) for land in self.classes):
+        if len(set(folders)) < len(folders):
+            raise ValueError("classes: two have the same folder")
+        if self.classes and all(land.narrow or land.water for land in self.classes):
             raise ValueError("classes: at least one must be neither narrow nor water")
         if self.mosaic.small_pieces and not set() < set(self.mosaic.small_classes) <= wide:
             raise ValueError(f"mosaic.small_classes: name some of {', '.join(sorted(wide))}")
-        if not len(self.scaling.mean) == len(self.scaling.std) == 3:
-            raise ValueError("scaling: give a mean and a std for red, green and blue")
         return self
 
 
-def read_recipe(path: Path) -> Recipe:
+def read_recipe(path: Path | None, changes: dict[str, Any] | None = None) -> Recipe:
+    """A recipe file, or the default for a network and head, with some of its keys changed."""
+    changes = changes or {}
+    if path is None:
+        kind = "from_scratch" if changes.get("model") in FROM_SCRATCH else "fine_tune"
+        path = DEFAULTS / f"{'dense' if changes.get('head') == 'dense' else kind}.toml"
+    try:
+        return Recipe.model_validate(_merged(_read_extended(path), changes))
+    except ValidationError as error:
+        what = "The options are" if path.parent == DEFAULTS else f"The recipe {path} is"
+        raise TrainingError(f"{what} faulty at {first_problem(error)}.") from error
+
+
+def _read_extended(path: Path, seen: tuple[Path, ...] = ()) -> dict[str, Any]:
     """A recipe may change some keys of another, which it names in `extends`."""
+    if path.resolve() in seen:
+        raise TrainingError(f"The recipe {path} extends itself.")
     fields = _read_toml(path)
     if base := fields.pop("extends", None):
-        for key, inherited in _read_toml(path.parent / str(base)).items():
-            own = fields.setdefault(key, inherited)
-            if isinstance(own, dict) and isinstance(inherited, dict):
-                fields[key] = inherited | own
-    try:
-        return Recipe.model_validate(fields)
-    except ValidationError as error:
-        raise TrainingError(f"The recipe {path} is faulty at {first_problem(error)}.") from error
+        return _merged(_read_extended(path.parent / str(base), (*seen, path.resolve())), fields)
+    return fields
+
+
+def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    merged = base | changes
+    for key, table in changes.items():
+        if isinstance(table, dict) and isinstance(base.get(key), dict):
+            # A new length, in either unit, replaces the old.
+            stale = {"steps", "epochs"} if table.keys() & {"steps", "epochs"} else set()
+            merged[key] = {k: v for k, v in base[key].items() if k not in stale} | table
+    return merged
 
 
 def _read_toml(path: Path) -> dict[str, Any]:

@@ -18,6 +18,8 @@ METADATA_KEY = "rsmap"
 # Suffixes of tensor names. A trunk's matrix gains `up @ down`; an int8 row is times its scale.
 LOW_RANK_UP, LOW_RANK_DOWN, INT8_SCALE = ":up", ":down", ":scale"
 SMALLEST_INT8_TENSOR = 1024
+SPLIT = "split:"
+"""Starts the name of a tensor that holds the digests of one part of the training data."""
 
 
 @dataclass(frozen=True)
@@ -33,8 +35,14 @@ class Weights:
         return {
             name: array * stored[name + INT8_SCALE] if name + INT8_SCALE in stored else array
             for name, array in stored.items()
-            if not name.endswith(INT8_SCALE)
+            if not (name.endswith(INT8_SCALE) or name.startswith(SPLIT))
         }
+
+    def digests(self, part: str) -> set[int]:
+        """Of the images that were in `train`, `validation` or `test`."""
+        with safe_open(self.path, "numpy") as file:
+            recorded = SPLIT + part in file.keys()  # noqa: SIM118 (it is not a mapping)
+            return set(file.get_tensor(SPLIT + part).tolist()) if recorded else set()
 
 
 def read_weights(path: Path) -> Weights:

@@ -1,15 +1,16 @@
 """What a weights file says about itself. docs/weights.md describes each field."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, model_validator
 
 from rsmap.choices import CELLS, MAX_CLASSES, Head, ModelName
 from rsmap.weights.trunks import Trunk
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Colour = Annotated[str, Field(pattern=r"^#[0-9a-fA-F]{6}$")]
+Units = Literal["picture", "reflectance", "numbers"]
 
 
 class Record(BaseModel):
@@ -36,11 +37,27 @@ class Scaling(Record):
     mean: tuple[float, ...]
     std: tuple[PositiveFloat, ...]
     smooth_chroma: bool = False
+    ranges: tuple[tuple[float, float], ...] = ()
+    """In place of `white`: the values of grey levels 0 and 255 in each band."""
+    raw: bool = False
+    """The ranges are of the numbers as a file stores them, whose meaning is not known."""
+
+    @property
+    def units(self) -> Units:
+        if self.raw:
+            return "numbers"
+        return "reflectance" if self.white or self.ranges else "picture"
+
+    def span(self, band: int) -> tuple[float, float]:
+        """The values of grey levels 0 and 255. A picture's run from 0 to 1."""
+        return self.ranges[band] if self.ranges else (0.0, self.white or 1.0)
 
 
 class Provenance(Record):
     data: str = ""
     terms: str = ""
+    ground_size: PositiveFloat | None = None
+    """Metres in a pixel of the images, before any resizing."""
     split: dict[str, Any] = {}
     recipes: tuple[dict[str, Any], ...] = ()
     """One for each run that led to these weights, the earliest first."""
@@ -70,6 +87,9 @@ class WeightsInfo(Record):
     def _check_counts(self) -> Self:
         if not len(self.bands) == len(self.scaling.mean) == len(self.scaling.std):
             raise ValueError("scaling needs one mean and one std for each band")
+        ranges = self.scaling.ranges
+        if (ranges or self.scaling.raw) and sum(a < b for a, b in ranges) != len(self.bands):
+            raise ValueError("scaling needs one rising range for each band")
         if len({land.name for land in self.classes}) < len(self.classes):
             raise ValueError("two classes have the same name")
         return self

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 import torch
-from helpers import TINY_NETWORK, landscape, picture, random_weights
+from helpers import TINY, landscape, picture, random_weights
 from torch.utils.flop_counter import FlopCounterMode
 
 import rsmap
@@ -15,13 +15,6 @@ from rsmap.runtime.compiled import CompiledBackend
 from rsmap.weights.file import read_weights
 from rsmap.weights.trunks import pinned_trunk
 
-TINY = {
-    "fg_swin_kan": TINY_NETWORK,
-    "lace_net": {"width": 8, "depths": [1, 1, 1, 1]},
-    "fs_lmffnet": {"widths": [8, 16, 16], "depths": [1, 1, 1]},
-    "rmsenet": {"width": 8, "depths": [2, 1, 1, 1], "slave_depths": [0, 1, 1, 1]},
-    "csat": {"width": 16, "depth": 2},
-}
 ABLATIONS = {
     "fg_swin_kan": {"dct": [False], "gsfe": [False], "kan": [False], "spline_rank": [0]},
     "lace_net": {

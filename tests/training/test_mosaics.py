@@ -11,11 +11,11 @@ import rsmap
 from rsmap.errors import TrainingError
 from rsmap.models import load_trunk
 from rsmap.models.trained import load_scorer, untrained_network
-from rsmap.training import loop
-from rsmap.training.folders import read_split
-from rsmap.training.loss import mosaic_loss
+from rsmap.training import loop, steps
+from rsmap.training.loss import cell_loss
 from rsmap.training.low_rank import add_updates, trained_tensors
 from rsmap.training.mosaics import UNLABELLED, Mosaics
+from rsmap.training.plan import plan_training
 from rsmap.training.recipe import Layout, read_recipe
 from rsmap.weights.file import read_weights, write_weights
 from rsmap.weights.trunks import pinned_trunk
@@ -77,35 +77,39 @@ def test_trained_weights_map_a_scene(data, command):
 
 
 def test_an_interrupted_run_resumes_exactly(data, monkeypatch):
-    def interrupt(done, _loss):
+    def interrupt(_stage, done, _total):
         if done == 2:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(steps, "CHECKPOINT_SECONDS", 0)
     recipe = read_recipe(recipe_file(4))
-    loop.train(data, Path("whole"), recipe, "cpu")
+    loop.train(data, Path("whole"), recipe, device="cpu")
     with pytest.raises(KeyboardInterrupt):
-        loop.train(data, Path("resumed"), recipe, "cpu", interrupt)
+        loop.train(data, Path("resumed"), recipe, device="cpu", progress=interrupt)
     with pytest.raises(TrainingError, match="another recipe"):
-        loop.train(data, Path("resumed"), read_recipe(recipe_file(5)), "cpu")
-    steps = []
-    loop.train(data, Path("resumed"), recipe, "cpu", lambda done, _: steps.append(done))
-    assert steps == [3, 4]
+        loop.train(data, Path("resumed"), read_recipe(recipe_file(5)), device="cpu")
+    taken = []
+    loop.train(
+        data, Path("resumed"), recipe, device="cpu", progress=lambda _, done, __: taken.append(done)
+    )
+    assert taken == [3, 4]
     assert Path("resumed").read_bytes() == Path("whole").read_bytes()
 
 
 def test_a_second_run_extends_the_recipe_and_starts_from_the_first(data):
-    loop.train(data, Path("first"), read_recipe(recipe_file(2)), "cpu")
+    loop.train(data, Path("first"), read_recipe(recipe_file(2)), device="cpu")
     first = read_weights(Path("first"))
     Path("more.toml").write_text('extends = "recipe.toml"\n[schedule]\nlearning_rate = 1e-9')
-    info = loop.train(data, Path("second"), read_recipe(Path("more.toml")), "cpu", start=first)
+    info = loop.train(
+        data, Path("second"), read_recipe(Path("more.toml")), device="cpu", start=first
+    )
     assert [recipe["schedule"]["learning_rate"] for recipe in info.training.recipes] == [4e-3, 1e-9]
     for name, tensor in read_weights(Path("second")).tensors().items():
         np.testing.assert_allclose(tensor, first.tensors()[name], atol=1e-6)
     # Another seed would validate on images that the first run trained on.
     Path("other.toml").write_text('extends = "recipe.toml"\nseed = 1')
     with pytest.raises(TrainingError, match="another network, rank or split"):
-        loop.train(data, Path("third"), read_recipe(Path("other.toml")), "cpu", start=first)
+        loop.train(data, Path("third"), read_recipe(Path("other.toml")), device="cpu", start=first)
 
 
 def test_low_rank_updates_are_stored_alone_and_merged_on_load(tmp_path):
@@ -126,8 +130,9 @@ def test_low_rank_updates_are_stored_alone_and_merged_on_load(tmp_path):
 
 def test_only_the_train_folder_is_read_and_validation_is_apart(data):
     (data / "test" / "forest").mkdir(parents=True)
-    (data / "test" / "forest" / "0.png").write_text("never opened")
-    training, validation = read_split(data, read_recipe(recipe_file(1)))
+    (data / "test" / "forest" / "0.png").write_text("never decoded")
+    plan = plan_training(data, read_recipe(recipe_file(1)))
+    training, validation = plan.training_chips().patches, plan.validation_chips().patches
     assert [(len(t), len(v)) for t, v in zip(training, validation, strict=True)] == [(4, 1)] * 4
     assert not any(np.array_equal(image, validation[0][0]) for image in training[0])
 
@@ -135,7 +140,7 @@ def test_only_the_train_folder_is_read_and_validation_is_apart(data):
 def test_a_corrupt_image_is_named(data):
     (data / "train" / "town" / "3.png").write_text("not an image")
     with pytest.raises(TrainingError, match=r"town.3\.png"):
-        read_split(data, read_recipe(recipe_file(1)))
+        plan_training(data, read_recipe(recipe_file(1)))
 
 
 @pytest.mark.parametrize(
@@ -155,7 +160,7 @@ def test_a_faulty_recipe_names_its_fault(tmp_path, text, message):
 @pytest.mark.parametrize("layout", [Layout(), Layout(small_pieces=99, small_classes={"forest": 1})])
 def test_mosaic_labels_follow_the_pixels(data, layout):
     recipe = read_recipe(recipe_file(1)).model_copy(update={"mosaic": layout})
-    image, shares, _ = Mosaics(read_split(data, recipe)[0], recipe, 1)[0]
+    image, shares, _ = plan_training(data, recipe).training_chips()[0]
     colours = picture(np.arange(1, 5)[None])[:, 0] + 1.5
     cells = image.reshape(3, 28, 8, 28, 8).mean((2, 4))
     np.testing.assert_allclose(cells, np.einsum("bc,cij->bij", colours, shares), atol=1)
@@ -171,11 +176,11 @@ def test_the_shipped_recipe_makes_cloud_and_leaves_narrow_classes_unlabelled():
 
 
 def test_a_narrow_road_costs_less_than_none_or_a_wide_one():
-    classes = read_recipe(ROOT / "workflows" / "sentinel2_fg_swin_kan.toml").classes
+    recipe = read_recipe(ROOT / "workflows" / "sentinel2_fg_swin_kan.toml")
 
     def loss(road_rows):
         logits = torch.zeros(1, 10, 28, 28)
         logits[0, 0], logits[0, 3, :road_rows] = 10, 20
-        return mosaic_loss(logits, torch.zeros_like(logits), torch.tensor([[[3, 0, 0]]]), classes)
+        return cell_loss(logits, torch.zeros_like(logits), torch.tensor([[[3, 0, 0]]]), recipe)
 
     assert loss(2) < 0.01 < min(loss(0), loss(8))

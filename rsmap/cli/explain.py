@@ -1,0 +1,73 @@
+"""`rsmap explain`"""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from rsmap.cli import options
+from rsmap.errors import OptionError
+from rsmap.files import publishing
+from rsmap.legend import name_key
+
+FILES = "grad_cam.png", "features.png", "features.csv"
+
+
+def explain(
+    images: Annotated[list[Path], Argument(help="Images, or one folder of class folders.")],
+    weights: Annotated[str, Option(help="sentinel2, or a file from `rsmap train`.")],
+    model: options.Model = None,
+    class_name: Annotated[
+        str | None, Option("--class", help="The class to explain. [default: the likeliest]")
+    ] = None,
+    per_class: Annotated[int, Option(min=1, help="Grad-CAM pictures from each class folder.")] = 1,
+    split: options.Split = "test",
+    ground_size: options.GroundSize = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="A folder. [default: <weights>_explained]")
+    ] = None,
+    device: options.Device = "auto",
+    overwrite: options.Overwrite = False,
+    as_json: options.AsJson = False,
+) -> None:
+    """Draw where a network looks (Grad-CAM) and, for class folders, a t-SNE plot of its features.
+
+    \b
+    Example:
+      rsmap explain UCMerced_LandUse --weights mine.safetensors
+    """
+    from rsmap.cli.terminal import progress_bar
+    from rsmap.models.trained import load_scorer
+    from rsmap.runtime.devices import choose_device
+    from rsmap.training import pictures
+    from rsmap.training.held_out import held_out, reader_for
+    from rsmap.weights.registry import find_weights
+
+    file = find_weights(weights, model)
+    classes = file.info.classes
+    codes = {name_key(land.name): code for code, land in enumerate(classes)}
+    if class_name is not None and name_key(class_name) not in codes:
+        raise OptionError(f"--class must be one of {', '.join(land.name for land in classes)}.")
+    if len(images) > pictures.MOST_PICTURES:
+        raise OptionError(f"One sheet holds up to {pictures.MOST_PICTURES} images. Give fewer.")
+    if len(images) == 1 and images[0].is_dir():
+        chosen = held_out(images[0], file, split, ground_size)
+        count = per_class * len({image.label for image in chosen.images})
+        paths = [i.path for i in pictures.evenly(chosen.images, min(count, pictures.MOST_PICTURES))]
+        points, reader = pictures.evenly(chosen.images, pictures.MOST_POINTS), chosen.reader
+    else:
+        paths, points, reader = images, [], reader_for(file, images, ground_size)
+
+    names = FILES if len(points) >= pictures.FEWEST_POINTS else FILES[:1]
+    folder = output or Path(f"{file.path.stem}_explained")
+    with publishing(folder, names, overwrite) as staging, progress_bar() as show:
+        scorer = load_scorer(file).to(choose_device(device))
+        label = codes.get(name_key(class_name or ""))
+        shown = pictures.draw_grad_cam(
+            scorer, classes, reader, paths, label, staging / names[0], show
+        )
+        if names == FILES:
+            pictures.draw_features(scorer, classes, reader, points, staging / names[1], show)
+    files = [str(folder / name) for name in names]
+    print(json.dumps({"files": files, "images": shown}) if as_json else "\n".join(files))

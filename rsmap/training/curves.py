@@ -1,0 +1,36 @@
+"""A run's loss, learning rate and validation scores, as a table and a picture."""
+
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from rsmap.files import replacing
+from rsmap.tables import write_table
+
+COLUMNS = "step", "loss", "learning_rate", "validation_loss", "validation_accuracy"
+
+
+def write_curves(history: list[dict[str, float]], weights: Path) -> None:
+    """Write `<stem>_curves.csv` and `.png` beside the weights."""
+    rows = [{"step": step, **row} for step, row in enumerate(history, 1)]
+    with replacing(weights.with_name(f"{weights.stem}_curves.csv")) as path:
+        write_table(path, [COLUMNS, *([row.get(column) for column in COLUMNS] for row in rows)])
+
+    def curve(column: str) -> np.ndarray:
+        return np.array([(row["step"], row[column]) for row in rows if column in row]).T
+
+    figure = Figure((11, 3.4), layout="constrained")
+    loss, accuracy, rate = figure.subplots(1, 3, sharex=True)
+    spans = np.array_split(curve("loss"), min(len(rows), 100), axis=1)
+    loss.plot(*np.array([span.mean(1) for span in spans]).T, label="training")
+    loss.plot(*curve("validation_loss"), "o-", markersize=3, label="validation")
+    loss.legend()
+    accuracy.plot(*curve("validation_accuracy"), "o-", markersize=3, color="C1")
+    rate.plot(*curve("learning_rate"))
+    for axes, title in zip(
+        figure.axes, ("Loss", "Validation accuracy", "Learning rate"), strict=True
+    ):
+        axes.set(title=title, xlabel="step")
+    with replacing(weights.with_name(f"{weights.stem}_curves.png")) as path:
+        figure.savefig(path, dpi=110)

@@ -1,0 +1,165 @@
+"""What the bands and values of a set of images mean, and their grey levels for a network."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from rsmap.choices import CHIP, RGB, unnamed_bands
+from rsmap.errors import TrainingError
+from rsmap.training.images import Stored, read_image
+from rsmap.training.recipe import Data
+from rsmap.weights.info import Scaling, Units
+from rsmap.weights.levels import fitted_scaling, grey_levels
+
+IMAGENET = Scaling(mean=(123.68, 116.28, 103.53), std=(58.4, 57.12, 57.38))
+SAMPLE_PIXELS = 500_000
+SAME_SIZE = 0.02
+
+
+class Bands(NamedTuple):
+    names: tuple[str, ...]
+    units: Units
+    values: np.ndarray
+    """(bands, rows, columns) of float32, and NaN where there is no data."""
+    ground_size: float | None
+
+    def __str__(self) -> str:
+        return f"the bands {', '.join(self.names)} ({self.units})"
+
+
+def read_bands(path: Path, data: Data) -> Bands:
+    stored = read_image(path)
+    places = _places(path, stored, data)
+    chosen = list(places.values())
+    values = stored.values[chosen].astype(np.float32)
+    is_8_bit = stored.values.dtype == np.uint8
+    if stored.nodata is not None:
+        fill = stored.values[chosen] == stored.nodata
+        values[:, fill.all(0) if is_8_bit else fill.any(0)] = np.nan
+    values[np.isinf(values)] = np.nan
+    units: Units = "numbers"
+    if set(RGB) <= set(places) and (data.scale or stored.calibrations is not None):
+        stated = np.array([[1, 0]]) if stored.calibrations is None else stored.calibrations[chosen]
+        values *= data.scale or stated[:, :1, None]
+        values += stated[:, 1:, None] if data.offset is None else data.offset
+        units = "reflectance"
+    elif data.scale or data.offset:
+        raise TrainingError(
+            f"Reflectance needs --scale and red, green and blue bands, and {path} has "
+            f"{', '.join(places)}. Name them with --bands or --sensor."
+        )
+    elif is_8_bit and set(RGB) <= set(places) <= {*RGB, "nir"}:
+        values /= 255
+        units = "picture"
+    return Bands(tuple(places), units, values, data.ground_size or stored.ground_size)
+
+
+def _places(path: Path, stored: Stored, data: Data) -> dict[str, int]:
+    """Each band to use, by name: red, green and blue first."""
+    count = len(stored.values)
+    if data.bands or stored.names:
+        from rsmap.scene.bands import Listing, named_places
+
+        listing = Listing(str(path), stored.names or ("",) * count)
+        if places := named_places(listing, data.bands, data.sensor):
+            return {name: places[name] for name in (*RGB, *places) if name in places}
+    is_picture = stored.values.dtype == np.uint8 and count in (3, 4)
+    return dict(
+        zip((*RGB, "nir") if is_picture else unnamed_bands(count), range(count), strict=False)
+    )
+
+
+@dataclass(frozen=True)
+class Reader:
+    bands: tuple[str, ...]
+    scaling: Scaling
+    data: Data
+    ground_size: float
+    """Metres in a pixel of what is returned."""
+    unstated_size: float
+    """Metres in a pixel of an image that says nothing of its own."""
+
+    def read(self, path: Path) -> np.ndarray:
+        """(rows, columns, bands) grey levels, resized by the kernels that mapping uses."""
+        found = read_bands(path, self.data)
+        scaling = self.scaling
+        if found.units == "picture" and scaling.white:  # grey levels already, as EuroSAT's are
+            scaling = scaling.model_copy(update={"white": None})
+        if found.units != scaling.units or not set(self.bands) <= set(found.names):
+            raise TrainingError(
+                f"{path} has {found}, and the weights take {', '.join(self.bands)} "
+                f"({scaling.units})."
+            )
+        zoom = (found.ground_size or self.unstated_size) / self.ground_size
+        size = [max(1, round(side * zoom)) for side in found.values.shape[:0:-1]]
+        planes = []
+        for band, name in enumerate(self.bands):
+            low, high = scaling.span(band)
+            usual = low + (high - low) * scaling.mean[band] / 255
+            plane = np.nan_to_num(found.values[found.names.index(name)], nan=usual)
+            if abs(zoom - 1) > SAME_SIZE:
+                kernel = cv2.INTER_AREA if zoom < 1 else cv2.INTER_CUBIC
+                plane = cv2.resize(plane, size, interpolation=kernel)
+            planes.append(plane)
+        return grey_levels(planes, scaling).transpose(1, 2, 0)
+
+
+def middle_chip(image: np.ndarray) -> np.ndarray:
+    """(bands, 224, 224) from the middle of an image, which is mirrored where it is too small."""
+    short = np.maximum(CHIP - np.array(image.shape[:2]), 0)
+    image = np.pad(image, [*((n // 2, n - n // 2) for n in short), (0, 0)], "symmetric")
+    top, left = (np.array(image.shape[:2]) - CHIP) // 2
+    return np.ascontiguousarray(image[top : top + CHIP, left : left + CHIP].transpose(2, 0, 1))
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What a set of images has in common. Making one reads them all, so a corrupt one is named."""
+
+    bands: tuple[str, ...]
+    units: Units
+    side: float
+    """Of the median image, in pixels."""
+    ground_size: float | None
+    extent: float | None
+    """The side of the median image, in metres."""
+    pixels: np.ndarray
+    """(bands, pixels): a sample of the values."""
+
+    @classmethod
+    def of(cls, paths: Sequence[Path], data: Data) -> "Survey":
+        first = read_bands(paths[0], data)
+
+        def measure(path: Path) -> tuple[float, float, np.ndarray]:
+            found = read_bands(path, data)
+            if (set(found.names), found.units) != (set(first.names), first.units):
+                raise TrainingError(f"{path} has {found}, but {paths[0]} has {first}.")
+            pixels = found.values.reshape(len(found.names), -1)
+            step = max(1, pixels.shape[1] * len(paths) // SAMPLE_PIXELS) | 1
+            sample = pixels[:, ::step][[found.names.index(name) for name in first.names]]
+            return pixels.shape[1] ** 0.5, found.ground_size or np.nan, sample
+
+        with ThreadPoolExecutor() as pool:
+            sides, sizes, samples = zip(*pool.map(measure, paths), strict=True)
+        known = np.isfinite(sizes).all()
+        pixels = np.concatenate(samples, axis=1)
+        return cls(
+            first.names,
+            first.units,
+            float(np.median(sides)),
+            float(np.median(sizes)) if known else None,
+            float(np.median(np.multiply(sides, sizes))) if known else None,
+            pixels[:, np.isfinite(pixels).all(0)],
+        )
+
+    def scaling(self) -> Scaling:
+        if (self.bands, self.units) == (RGB, "picture"):
+            return IMAGENET
+        if not self.pixels.size:
+            raise TrainingError("The training images hold only nodata.")
+        return fitted_scaling(self.pixels, self.units)

@@ -1,0 +1,173 @@
+"""The network, optimiser and history of one run: all that a checkpoint holds."""
+
+import hashlib
+import math
+import pickle
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim.lr_scheduler import LambdaLR, LRScheduler, OneCycleLR
+
+from rsmap.choices import TrainingPrecision
+from rsmap.errors import TrainingError
+from rsmap.files import replacing
+from rsmap.models import load_trunk
+from rsmap.models.layers.kan import Kan, spline_l1
+from rsmap.models.trained import ChipScorer, as_cells, untrained_network
+from rsmap.training.loss import cell_loss
+from rsmap.training.low_rank import add_updates, load_trained, trained_tensors
+from rsmap.training.plan import Plan
+from rsmap.training.recipe import Schedule
+from rsmap.weights.file import Weights
+
+FIRST_RATE = 0.001
+"""A cosine's warm-up starts from this share of the learning rate."""
+
+
+class Run:
+    def __init__(self, plan: Plan, device: str, precision: TrainingPrecision) -> None:
+        self.plan, self.device = plan, torch.device(device)
+        schedule = plan.recipe.schedule
+        torch.manual_seed(plan.recipe.seed)
+        network = untrained_network(plan.info)
+        pretrained = load_trunk(network, plan.info.trunk) if plan.info.trunk else set()
+        if schedule.low_rank:
+            add_updates(network, pretrained, schedule.low_rank)
+        if schedule.compile:
+            # Four stages, each in training and in validation, at whole and partial batches.
+            torch._dynamo.config.recompile_limit = 32
+            for module in network.modules():
+                if isinstance(module, Kan):
+                    module.compile(dynamic=False)
+        self.scorer = ChipScorer(network, plan.info).to(device).train()
+        self.stepped: nn.Module = network
+        """The network, or its wrapper that shares gradients between processes."""
+        self.trained = {n: p for n, p in network.named_parameters() if p.requires_grad}
+        self.optimiser = _optimiser(self.trained, schedule)
+        self.rates = _rates(self.optimiser, schedule, plan.steps)
+        self.dtype = _dtype(self.device, precision)
+        self.scaler = torch.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
+        self.history: list[dict[str, float]] = []
+        """For each step its loss and learning rate, and for some the validation scores."""
+
+    @property
+    def steps_done(self) -> int:
+        return len(self.history)
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
+
+    def step(self, image: Tensor, shares: Tensor, narrow: Tensor) -> float:
+        recipe = self.plan.recipe
+        with self.autocast():
+            logits = as_cells(self.stepped(self.scorer.standardise(image.to(self.device))))
+        loss = cell_loss(logits, shares.to(self.device), narrow, recipe)
+        if not loss.isfinite():
+            raise TrainingError("Training diverged. Lower the recipe's learning_rate.")
+        self.optimiser.zero_grad()
+        self.scaler.scale(loss + recipe.schedule.spline_l1 * spline_l1(self.scorer)).backward()
+        self.scaler.unscale_(self.optimiser)
+        torch.nn.utils.clip_grad_norm_(self.trained.values(), 1.0)
+        self.scaler.step(self.optimiser)
+        self.scaler.update()
+        self.history.append(
+            {"loss": loss.item(), "learning_rate": float(self.rates.get_last_lr()[0])}
+        )
+        self.rates.step()
+        return self.history[-1]["loss"]
+
+    def start_from(self, start: Weights) -> None:
+        tensors, info, split = start.tensors(), self.plan.info, self.plan.split
+        shapes = [
+            {name: tensor.shape for name, tensor in state.items()}
+            for state in (tensors, trained_tensors(self.scorer.network))
+        ]
+        seen = start.digests("train")
+        held_out = {image.digest for image in split["validation"] + split["test"]}
+        # A file without digests has only its seed and shares to show what it has seen.
+        earlier = {"train_share": 1.0} | start.info.training.split
+        same_split = not seen & held_out if seen else earlier.items() <= info.training.split.items()
+        if shapes[0] != shapes[1] or start.info.trunk != info.trunk or not same_split:
+            raise TrainingError(
+                f"--start {start.path} has another network, rank or split than the recipe."
+            )
+        load_trained(self.scorer.network, tensors)
+
+    def _fingerprint(self) -> str:
+        digests = b"".join(part.tobytes() for part in self.plan.digests().values())
+        return hashlib.sha256(self.plan.info.model_dump_json().encode() + digests).hexdigest()
+
+    def save(self, checkpoint: Path) -> None:
+        tensors = self.scorer.network.state_dict().items()
+        running = dict(self.scorer.network.named_buffers())  # such as batch norm's statistics
+        state = {
+            "recipe": self._fingerprint(),
+            "parameters": {n: t for n, t in tensors if n in self.trained or n in running},
+            "optimiser": self.optimiser.state_dict(),
+            "rates": self.rates.state_dict(),
+            "scaler": self.scaler.state_dict(),
+            "history": self.history,
+        }
+        with replacing(checkpoint) as temporary:
+            torch.save(state, temporary)
+
+    def resume(self, checkpoint: Path) -> None:
+        try:
+            state = torch.load(checkpoint, self.device, weights_only=True)
+        except (OSError, RuntimeError, EOFError, pickle.UnpicklingError) as error:
+            raise TrainingError(f"{checkpoint} is damaged. Delete it to start afresh.") from error
+        if state["recipe"] != self._fingerprint():
+            raise TrainingError(
+                f"{checkpoint} is from another recipe or other images. Delete it to start afresh, "
+                "or change -o."
+            )
+        self.scorer.network.load_state_dict(state["parameters"], strict=False)
+        self.optimiser.load_state_dict(state["optimiser"])
+        self.rates.load_state_dict(state["rates"])
+        if state["scaler"]:
+            self.scaler.load_state_dict(state["scaler"])
+        self.history = state["history"]
+
+
+def _optimiser(trained: dict[str, nn.Parameter], schedule: Schedule) -> torch.optim.Optimizer:
+    if unknown := [key for key in schedule.rates if not any(n.startswith(key) for n in trained)]:
+        raise TrainingError(f"schedule.rates names {unknown[0]}, and no parameter starts so.")
+    groups: dict[tuple[float, float], list[nn.Parameter]] = {}
+    for name, parameter in trained.items():
+        own = (rate for key, rate in schedule.rates.items() if name.startswith(key))
+        decay = schedule.weight_decay if parameter.ndim > 1 else 0.0
+        groups.setdefault((next(own, schedule.learning_rate), decay), []).append(parameter)
+    settings: list[dict[str, Any]] = [
+        {"params": group, "lr": rate, "weight_decay": decay}
+        for (rate, decay), group in groups.items()
+    ]
+    kind = torch.optim.AdamW if schedule.optimiser == "adamw" else torch.optim.Adam
+    return kind(settings, fused=True)
+
+
+def _rates(optimiser: torch.optim.Optimizer, schedule: Schedule, steps: int) -> LRScheduler:
+    if schedule.shape == "one_cycle":
+        peaks = [group["lr"] for group in optimiser.param_groups]
+        return OneCycleLR(optimiser, peaks, steps, pct_start=schedule.warmup)
+    warm = round(schedule.warmup * steps)
+
+    def share(step: int) -> float:
+        if step < warm:
+            return FIRST_RATE + (1 - FIRST_RATE) * step / warm
+        fall = (1 + math.cos(math.pi * (step - warm) / max(1, steps - warm))) / 2
+        return schedule.final_rate + (1 - schedule.final_rate) * fall
+
+    return LambdaLR(optimiser, share)
+
+
+def _dtype(device: torch.device, precision: TrainingPrecision) -> torch.dtype:
+    """By default half precision where the hardware has it: emulated, it is slower than fp32."""
+    if precision == "auto" and device.type == "cuda":
+        precision = "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+    elif precision == "auto":
+        precision = (
+            "bf16" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "fp32"
+        )
+    return {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}[precision]

@@ -1,0 +1,15 @@
+"""One training chip and what it should score."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Sample(NamedTuple):
+    image: np.ndarray
+    """(bands, 224, 224) grey levels."""
+    shares: np.ndarray
+    """(outputs, cells, cells): each class's share of each cell. Unlabelled pixels add nothing."""
+    narrow: np.ndarray
+    """(squares, 3): class, first cell row and column of each square that only contains its
+    class. Spare rows have a negative class."""

@@ -1,0 +1,130 @@
+"""Taking a run's steps, in this process or shared between several by torch's DDP."""
+
+import os
+import queue
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import distributed, multiprocessing, nn
+from torch.utils.data import DataLoader
+
+from rsmap.choices import TrainingPrecision
+from rsmap.errors import OptionError, RsmapError, TrainingError
+from rsmap.training.plan import Plan
+from rsmap.training.run import Run
+from rsmap.training.validation import validate
+
+CHECKPOINT_SECONDS = 120
+GPU_LOADERS = 8
+
+OnStep = Callable[[int], None]
+
+
+def take_steps(
+    run: Run, checkpoint: Path, on_step: OnStep, rank: int = 0, workers: int = 1
+) -> None:
+    """Each worker takes its share of every batch. The first validates and saves."""
+    plan, batch_size = run.plan, run.plan.recipe.schedule.batch_size
+    held_out = plan.validation_chips()
+    loader = DataLoader(
+        plan.training_chips(),
+        batch_size // workers,
+        sampler=range(run.steps_done * batch_size + rank, plan.steps * batch_size, workers),
+        num_workers=min(GPU_LOADERS, (os.cpu_count() or 1) // workers)
+        * (run.device.type == "cuda"),
+    )
+    saved = time.monotonic()
+    for batch in loader:
+        run.step(*batch)
+        if rank:
+            continue
+        is_last = run.steps_done == plan.steps
+        if is_last or run.steps_done % plan.validate_every == 0:
+            run.history[-1] |= validate(run, held_out)
+        if is_last or time.monotonic() - saved > CHECKPOINT_SECONDS:
+            run.save(checkpoint)
+            saved = time.monotonic()
+        on_step(run.steps_done)
+
+
+def check_workers(workers: int, batch_size: int, device: str) -> None:
+    if workers < 1 or batch_size % workers:
+        raise OptionError(f"--workers {workers} does not divide the batch size, {batch_size}.")
+    gpus = {"cuda": torch.cuda.device_count(), "mps": 1}.get(device, workers)
+    if workers > gpus:
+        raise OptionError(f"--workers {workers} needs a GPU for each, and torch sees {gpus}.")
+
+
+def take_steps_in_parallel(
+    run: Run, precision: TrainingPrecision, checkpoint: Path, on_step: OnStep, workers: int
+) -> None:
+    """Workers go on from the checkpoint, and `run` then takes up the one that they leave."""
+    news = multiprocessing.get_context("spawn").Queue()
+    with tempfile.TemporaryDirectory() as folder:
+        meeting = Path(folder, "meeting").as_uri()
+        arguments = workers, meeting, run.plan, run.device.type, precision, checkpoint, news
+        processes = multiprocessing.spawn(_work, arguments, workers, join=False)
+        try:
+            done = False
+            while not done:
+                try:
+                    done = processes.join(0.2)
+                finally:  # a worker's own message says more than its exit does
+                    _relay(news, on_step)
+        except multiprocessing.ProcessExitedException as error:
+            raise TrainingError(f"A worker died ({error}). Start again to go on.") from error
+        finally:
+            for process in processes.processes:
+                process.kill()
+    run.resume(checkpoint)
+
+
+def _relay(news: Any, on_step: OnStep) -> None:
+    while True:
+        try:
+            item = news.get_nowait()
+        except queue.Empty:
+            return
+        if isinstance(item, RsmapError):
+            raise item
+        on_step(item)
+
+
+def _work(
+    rank: int,
+    workers: int,
+    meeting: str,
+    plan: Plan,
+    device: str,
+    precision: TrainingPrecision,
+    checkpoint: Path,
+    news: Any,
+) -> None:
+    if loopback := {"linux": "lo", "darwin": "lo0"}.get(sys.platform):
+        os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = loopback
+    torch.set_num_threads(max(1, torch.get_num_threads() // workers))
+    on_gpu = device == "cuda"
+    if on_gpu:
+        torch.cuda.set_device(rank)
+    backend = "nccl" if on_gpu and distributed.is_nccl_available() else "gloo"
+    distributed.init_process_group(backend, meeting, rank=rank, world_size=workers)
+    try:
+        run = Run(plan, f"cuda:{rank}" if on_gpu else device, precision)
+        run.resume(checkpoint)
+        if on_gpu:  # in place, and with the same parameters
+            nn.SyncBatchNorm.convert_sync_batchnorm(run.scorer.network)
+        run.stepped = nn.parallel.DistributedDataParallel(run.scorer.network)
+        take_steps(run, checkpoint, news.put, rank, workers)
+        distributed.barrier()
+    except RsmapError as error:
+        news.put(error)
+        news.close()
+        news.join_thread()
+        raise
+    finally:
+        distributed.destroy_process_group()

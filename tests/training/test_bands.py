@@ -1,0 +1,100 @@
+"""Weights trained on multi-band GeoTIFFs, and the scenes that they take."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import class_folders, reflectance, tiny_recipe, write_raster
+
+import rsmap
+from rsmap.errors import SceneError
+from rsmap.training import loop
+from rsmap.training.recipe import read_recipe
+
+SQUARES = np.kron([[1, 2], [4, 3]], np.ones((32, 32), int))
+EXPECTED = np.array([0, 2, 1, 3, 4])[SQUARES]
+NAMES = ["B04", "B03", "B02", "B08", "B11"]
+
+
+def write_five(path, values, order=range(5), gain=1e4, shift=0, **settings):
+    five = np.concatenate([values, values[3:] / 2 + values[:1]])[list(order)]
+    return write_raster(path, (five * gain + shift).astype(np.uint16), **settings)
+
+
+def scene(**settings):
+    return write_five("scene.tif", reflectance(SQUARES, 4) + 0.0025, **settings)
+
+
+def trained(folder, data=None, **settings):
+    images = class_folders(folder / "data", suffix=".tif", write=partial(write_five, **settings))
+    recipe = read_recipe(tiny_recipe(folder / "r.toml"), {"data": data or {}})
+    return loop.train(images, folder / "w", recipe), folder / "w"
+
+
+def mapped(scene, weights, **options):
+    return rsmap.classify(scene, weights=weights, **options).landcover.to_numpy()
+
+
+@pytest.fixture(scope="module")
+def by_place(tmp_path_factory):
+    return trained(tmp_path_factory.mktemp("unnamed"))[1]
+
+
+def test_named_reflectance_maps_another_order_and_offset(tmp_path):
+    info, weights = trained(tmp_path, names=NAMES, scale=1e-4)
+    assert (info.bands, info.scaling.units) == (
+        ("red", "green", "blue", "nir", "swir16"),
+        "reflectance",
+    )
+    order = [4, 2, 1, 0, 3]
+    other = scene(order=order, names=[NAMES[n] for n in order], shift=1000, scale=1e-4, offset=-0.1)
+    assert np.array_equal(mapped(other, weights), EXPECTED)
+    with pytest.raises(SceneError, match="needs a swir16 band"):
+        mapped(scene(order=range(4), names=NAMES[:4], scale=1e-4), weights)
+
+
+def test_named_numbers_are_found_by_name(tmp_path):
+    names = ["VV", "VH", "slope", "height", "wetness"]
+    info, weights = trained(tmp_path, names=names)
+    assert info.scaling.units == "numbers"
+    assert np.array_equal(
+        mapped(scene(order=[4, 3, 2, 1, 0], names=names[::-1]), weights), EXPECTED
+    )
+    with pytest.raises(SceneError, match="need the band wetness"):
+        mapped(scene(order=range(4), names=names[:4]), weights)
+
+
+def test_options_choose_bands_and_make_reflectance(tmp_path):
+    info, weights = trained(tmp_path, {"bands": "blue=3,green=2,red=1", "scale": 1e-4})
+    assert (info.bands, info.scaling.units) == (("red", "green", "blue"), "reflectance")
+    assert np.array_equal(mapped(scene(names=NAMES, scale=1e-4), weights), EXPECTED)
+
+
+def test_unnamed_numbers_are_taken_by_place(by_place):
+    assert np.array_equal(mapped(scene(), by_place), EXPECTED)
+    with pytest.raises(SceneError, match="take 5 bands"):
+        mapped(scene(order=range(4)), by_place)
+
+
+def test_unnamed_bands_in_another_order_are_noticed(by_place):
+    other = scene(order=[3, 4, 0, 1, 2])
+    with pytest.raises(SceneError, match="--bands 3,4,5,1,2 for the order"):
+        mapped(other, by_place)
+    assert np.array_equal(mapped(other, by_place, bands="3,4,5,1,2"), EXPECTED)
+
+
+def test_numbers_in_other_units_are_refused(by_place):
+    with pytest.raises(SceneError, match="same units"):
+        mapped(scene(gain=1e3), by_place)
+    assert np.array_equal(mapped(Path("scene.tif"), by_place, scale=10), EXPECTED)
+    with pytest.raises(SceneError, match="states an offset"):
+        mapped(scene(shift=1000, scale=1e-4, offset=-0.1), by_place)
+
+
+def test_a_gap_in_any_band_is_nodata(by_place):
+    values = reflectance(SQUARES, 4) + 0.0025
+    values[3, :5] = 0
+    found = mapped(write_five("scene.tif", values, nodata=0), by_place)
+    assert not found[:5].any()
+    assert np.array_equal(found[5:], EXPECTED[5:])
