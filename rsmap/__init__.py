@@ -6,15 +6,38 @@ from typing import TYPE_CHECKING, Any
 from rsmap.errors import RsmapError
 
 if TYPE_CHECKING:
+    from rsmap.accuracy.assessment import assess
+    from rsmap.accuracy.sampling import sample
     from rsmap.api import classify, inspect
+    from rsmap.measure.transitions import change
+    from rsmap.measure.zones import zone_areas
     from rsmap.models import create_model
     from rsmap.result import Result
 
 __version__ = "0.1.0"
-__all__ = ["Result", "RsmapError", "classify", "create_model", "inspect"]
+__all__ = [
+    "Result",
+    "RsmapError",
+    "assess",
+    "change",
+    "classify",
+    "create_model",
+    "inspect",
+    "sample",
+    "zone_areas",
+]
 
 # Loaded on first use: torch takes seconds to import, and the networks need no GDAL.
-_HOMES = {"classify": "api", "inspect": "api", "Result": "result", "create_model": "models"}
+_HOMES = {
+    "Result": "result",
+    "assess": "accuracy.assessment",
+    "change": "measure.transitions",
+    "classify": "api",
+    "create_model": "models",
+    "inspect": "api",
+    "sample": "accuracy.sampling",
+    "zone_areas": "measure.zones",
+}
 
 
 def __getattr__(name: str) -> Any:

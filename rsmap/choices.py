@@ -22,6 +22,9 @@ MAX_CLASSES = 250
 # Why a pixel has no class. All four are 0 in a written map, and apart in its areas.
 NODATA, OUTSIDE_AOI, SNOW, CLOUD = 0, 253, 254, 255
 
+LEGEND_TAG = "RSMAP_LEGEND"
+"""The tag of a map's file that holds its legend."""
+
 ModelName = Literal["fg_swin_kan", "lace_net", "fs_lmffnet", "rmsenet", "csat"]
 Head = Literal["chip", "dense"]
 Device = Literal["auto", "cpu", "cuda", "mps"]

@@ -30,6 +30,10 @@ class TrainingError(RsmapError):
     """The training data or the recipe cannot be used."""
 
 
+class LabelError(RsmapError):
+    """A map, labels or a legend cannot be read, or do not fit each other."""
+
+
 def first_problem(error: "ValidationError") -> str:
     """One phrase for a failed validation: the field, and what is wrong with it."""
     problem = error.errors()[0]

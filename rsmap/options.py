@@ -50,8 +50,8 @@ class Options:
         for name, literal in {**choices, "device": Device, "precision": Precision}.items():
             if getattr(self, name) is not None:
                 check_choice(name, getattr(self, name), literal)
-        self._check_range("scale", 1e-12, 1e3)
-        self._check_range("offset", -1, 1, "; it is a reflectance, such as -0.1")
+        self._check_range("scale", 1e-12, 1e9)
+        self._check_range("offset", -1e9, 1e9)
         self._check_range("overlap", 0, CHIP // 2)
         self._check_range("min_area", 0, math.inf)
         self._check_range("simplify", 0, 1e5)
@@ -63,8 +63,8 @@ class Options:
         if self.overlap and self.per_chip:
             raise OptionError("--per-chip gives each chip one label, so it takes no --overlap.")
 
-    def _check_range(self, name: str, low: float, high: float, hint: str = "") -> None:
+    def _check_range(self, name: str, low: float, high: float) -> None:
         value = getattr(self, name)
         if value is not None and not (low <= value <= high and math.isfinite(value)):
             span = f"from {low:g} to {high:g}" if math.isfinite(high) else f"{low:g} or more"
-            raise OptionError(f"--{name.replace('_', '-')} must be {span}, not {value:g}{hint}.")
+            raise OptionError(f"--{name.replace('_', '-')} must be {span}, not {value:g}.")

@@ -40,7 +40,7 @@ class Result:
     @property
     def legend(self) -> dict[int, LandClass]:
         """Each class's name and colour, by its code."""
-        return dict(enumerate(self._job.info.classes, 1))
+        return self._job.info.legend
 
     @property
     def findings(self) -> list[Finding]:

@@ -1,10 +1,106 @@
-"""Tables for spreadsheets."""
+"""Tables from and for spreadsheets."""
 
 import csv
+import io
 import math
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+from rsmap.errors import LabelError
+
+SEPARATORS = ",;\t|"
+MOST_TITLE_ROWS = 30
+MAX_BYTES = 200 << 20
+
+
+class Table(NamedTuple):
+    path: Path
+    header: list[str]
+    rows: list[list[str]]
+    lines: list[int]
+    """Each row's line in the file."""
+    places: dict[str, int]
+    """Where the columns that were sought are."""
+
+    def column(self, role: str) -> list[str]:
+        """Empty cells, if the table has no such column."""
+        return [row[self.places[role]] if role in self.places else "" for row in self.rows]
+
+    def numbers(self, role: str) -> list[float]:
+        numbers = list(map(parse_number, self.column(role)))
+        for line, text, number in zip(self.lines, self.column(role), numbers, strict=True):
+            if not math.isfinite(number):
+                name = self.header[self.places[role]]
+                raise LabelError(
+                    f"Line {line} of {self.path} has '{text}' as its {name}, which is no number."
+                )
+        return numbers
+
+
+def parse_number(text: str) -> float:
+    """With a decimal point or comma, and thousands apart if that leaves no doubt. Else NaN."""
+    plain = re.sub(r"[\s'\u2019°]", "", text).replace("\N{MINUS SIGN}", "-")
+    if len(marks := re.findall("[.,]", plain)) > 1:
+        plain = plain.replace(marks[0], "")
+    try:
+        return float(plain.replace(",", "."))
+    except ValueError:
+        return math.nan
+
+
+def column_key(name: str) -> str:
+    """`Class name`, `class_name` and `CLASS NAME (text)` are one column."""
+    return re.sub(r"[(\[].*|[\W_]", "", name.casefold())
+
+
+def read_table(path: Path, columns: Mapping[str, Sequence[str]], needed: Sequence[str]) -> Table:
+    """The rows under the first line that names the `needed` columns by one of their spellings."""
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise LabelError(f"{path} is over {MAX_BYTES >> 20} MB, the most that a table may be.")
+        text = path.read_text("utf-8-sig")
+    except OSError as error:
+        raise LabelError(f"Cannot read {path}: {error.strerror}.") from error
+    except UnicodeError as error:
+        raise LabelError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
+    try:
+        for separator in SEPARATORS:
+            reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+            for _, header in zip(range(MOST_TITLE_ROWS), reader, strict=False):
+                keys = list(map(column_key, header))
+                found = {
+                    role: [key for key in names if key in keys] for role, names in columns.items()
+                }
+                if all(found[role] for role in needed):
+                    places = {role: keys.index(names[0]) for role, names in found.items() if names}
+                    return _rows_under(
+                        Table(path, [name.strip() for name in header], [], [], places), reader
+                    )
+    except csv.Error as error:
+        raise LabelError(f"{path} is not a CSV table: {error}.") from error
+    wanted = " and ".join(f"'{columns[role][0]}'" for role in needed)
+    raise LabelError(
+        f"{path} needs a header row with the column{'s' * (len(needed) > 1)} {wanted}."
+    )
+
+
+def _rows_under(table: Table, reader: Any) -> Table:
+    width = max(place for place, name in enumerate(table.header) if name) + 1
+    for cells in reader:
+        row = [cell.strip() for cell in cells]
+        if any(row[width:]):
+            raise LabelError(
+                f"Line {reader.line_num} of {table.path} has more cells than the header. Put "
+                "quotes around a value that has the separator in it, such as a decimal comma."
+            )
+        if any(row) and row[:width] != table.header[:width]:
+            table.rows.append(row + [""] * (len(table.header) - len(row)))
+            table.lines.append(reader.line_num)
+    if not table.rows:
+        raise LabelError(f"{table.path} has no rows under its header.")
+    return table
 
 
 def write_table(path: Path, rows: Iterable[Sequence[Any]]) -> None:

@@ -208,3 +208,29 @@ def tiny_recipe(path="recipe.toml", epochs=3, more=""):
         'shape = "cosine" }\n' + more
     )
     return Path(path)
+
+
+def saved_map(folder, codes, confidence=90, classes=CLASSES, crs=UTM, transform=CORNER):
+    """A result's two rasters, as `rsmap classify` writes them. Returns the map's path."""
+    from rsmap.export.rasters import write_confidence, write_map
+    from rsmap.grid import Grid
+
+    Path(folder).mkdir()
+    grid = Grid(rasterio.CRS.from_user_input(crs).to_wkt(), transform, *codes.shape)
+    legend, path = dict(enumerate(classes, 1)), Path(folder, f"{Path(folder).name}_landcover.tif")
+    write_map(path, "landcover", grid, [(grid.box, codes)], legend, dict.fromkeys(legend, 0))
+    sure = np.where(codes > 0, confidence, 0)
+    write_confidence(
+        path.with_name(f"{Path(folder).name}_confidence.tif"), grid, [(grid.box, sure)]
+    )
+    return path
+
+
+def layer(shapes, crs=UTM, **columns):
+    """A GeoDataFrame in any CRS, of shapes in the pixels of a scene at CORNER."""
+    import geopandas
+
+    placed = (
+        geopandas.GeoSeries(shapes, crs=UTM).segmentize(2).affine_transform(CORNER.to_shapely())
+    )
+    return geopandas.GeoDataFrame(columns, geometry=placed).to_crs(crs)

@@ -15,7 +15,7 @@ from rsmap.cli.terminal import print_table, progress_bar
 from rsmap.legend import name_key
 from rsmap.models.catalogue import count_parameters
 from rsmap.runtime import Network
-from rsmap.tables import write_table
+from rsmap.tables import read_table, write_table
 from rsmap.training.evaluate import evaluate, summarise
 from rsmap.training.held_out import held_out, recipe_of
 from rsmap.training.loop import train
@@ -43,7 +43,7 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--train-share", type=float, default=0.8)
     parser.add_argument("--recipes", type=Path, default=Path(__file__).parent / "papers")
     parser.add_argument("--models", nargs="+", help="default: all that have a recipe")
-    parser.add_argument("--repeats", type=int, help="default: each recipe's own")
+    parser.add_argument("--repeats", type=int, help="default: the most that a recipe asks for")
     parser.add_argument("--workers", type=int, default=1, help="GPUs that share each batch")
     return parser.parse_args()
 
@@ -58,18 +58,22 @@ def trained(given: argparse.Namespace, recipe: Recipe, path: Path) -> Weights:
     return weights
 
 
-def compare_one(given: argparse.Namespace, path: Path) -> tuple[str, ...]:
+def compare_one(given: argparse.Namespace, path: Path, repeats: int) -> tuple[str, ...]:
     data = {"ground_size": given.ground_size, "train_share": given.train_share}
     recipe, runs = read_recipe(path, {"data": data}), []
-    for seed in range(given.repeats or recipe.repeats):
+    for seed in range(repeats):
         seeded = recipe.model_copy(update={"seed": seed})
         weights = trained(given, seeded, given.output / f"{path.stem}_{seed}.safetensors")
-        runs.append(evaluate(Network(weights), held_out(given.data, weights, "test", None)))
+        images = held_out(given.data, weights, "test", {})
+        if {image.digest for image in images.images} != weights.digests("test"):
+            raise rsmap.RsmapError(f"{weights.path} is from other data. Change -o.")
+        runs.append(evaluate(Network(weights), images))
     summary, name = summarise(runs), name_key(given.name or given.data.name)
+    share = weights.info.training.split["train_share"]
     published = [
         f"{figure.accuracy:.2f}"
         for figure in recipe.published
-        if name.startswith(name_key(figure.data)) and figure.train_share == given.train_share
+        if name.startswith(name_key(figure.data)) and figure.train_share == share
     ]
     return (
         path.stem,
@@ -88,14 +92,17 @@ def main() -> None:
     logging.getLogger("rsmap").addHandler(logging.StreamHandler())
     logging.getLogger("rsmap").setLevel(logging.INFO)
     paths = [given.recipes / f"{model}.toml" for model in given.models or ()]
-    rows = [COLUMNS]
+    paths, table = paths or sorted(given.recipes.glob("*.toml")), given.output / "comparison.csv"
     try:
-        for path in paths or sorted(given.recipes.glob("*.toml")):
-            rows.append(compare_one(given, path))
-            write_table(given.output / "comparison.csv", rows)
+        earlier = read_table(table, {"model": ["model"]}, ["model"]).rows if table.exists() else []
+        rows = {row[0]: tuple(row) for row in earlier}
+        repeats = given.repeats or max((read_recipe(path).repeats for path in paths), default=1)
+        for path in paths:
+            rows[path.stem] = compare_one(given, path, repeats)
+            write_table(table, [COLUMNS, *rows.values()])
     except rsmap.RsmapError as error:
         sys.exit(f"Error: {error}")
-    print_table(rows, "<>>>>>>>")
+    print_table([COLUMNS, *rows.values()], "<>>>>>>>")
 
 
 if __name__ == "__main__":

@@ -8,17 +8,33 @@ from typing import Annotated
 import typer
 
 from rsmap import __version__
+from rsmap.cli.areas import areas
+from rsmap.cli.assess import assess
+from rsmap.cli.change import change
 from rsmap.cli.classify import classify
 from rsmap.cli.evaluate import evaluate
 from rsmap.cli.explain import explain
 from rsmap.cli.export import export
 from rsmap.cli.inspect import inspect
 from rsmap.cli.models import models
+from rsmap.cli.sample import sample
 from rsmap.cli.train import train
 from rsmap.errors import RsmapError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (classify, inspect, train, evaluate, explain, export, models):
+for command in (
+    classify,
+    inspect,
+    train,
+    sample,
+    assess,
+    areas,
+    change,
+    evaluate,
+    explain,
+    export,
+    models,
+):
     app.command()(command)
 
 

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Context, Option
 
 from rsmap.cli import options
 from rsmap.errors import WeightsError
@@ -14,6 +14,7 @@ FIGURES = "precision", "recall", "specificity", "f1"
 
 
 def evaluate(
+    context: Context,
     data: options.ClassFolders,
     weights: Annotated[
         list[str], Option(help="sentinel2, or a file. Give it once for each repeat of a run.")
@@ -21,6 +22,10 @@ def evaluate(
     model: options.Model = None,
     split: options.Split = "test",
     ground_size: options.GroundSize = None,
+    bands: options.ImageBands = None,
+    sensor: options.Sensor = None,
+    scale: options.Scale = None,
+    offset: options.Offset = None,
     output: Annotated[
         Path | None, Option("--output", "-o", help="A folder. [default: <weights>_evaluation]")
     ] = None,
@@ -48,7 +53,7 @@ def evaluate(
         )
     folder = output or Path(f"{files[0].path.stem}_evaluation")
     with publishing(folder, work.FILES, overwrite) as staging, progress_bar() as show:
-        chosen = [held_out(data, file, split, ground_size) for file in files]
+        chosen = [held_out(data, file, split, options.image_options(context)) for file in files]
         runs = [
             work.evaluate(Network(file, device, precision), images, show)
             for file, images in zip(files, chosen, strict=True)

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from rsmap.cli import options
 from rsmap.errors import OptionError
@@ -15,6 +15,7 @@ FILES = "grad_cam.png", "features.png", "features.csv"
 
 
 def explain(
+    context: Context,
     images: Annotated[list[Path], Argument(help="Images, or one folder of class folders.")],
     weights: Annotated[str, Option(help="sentinel2, or a file from `rsmap train`.")],
     model: options.Model = None,
@@ -24,6 +25,10 @@ def explain(
     per_class: Annotated[int, Option(min=1, help="Grad-CAM pictures from each class folder.")] = 1,
     split: options.Split = "test",
     ground_size: options.GroundSize = None,
+    bands: options.ImageBands = None,
+    sensor: options.Sensor = None,
+    scale: options.Scale = None,
+    offset: options.Offset = None,
     output: Annotated[
         Path | None, Option("--output", "-o", help="A folder. [default: <weights>_explained]")
     ] = None,
@@ -52,22 +57,26 @@ def explain(
     if len(images) > pictures.MOST_PICTURES:
         raise OptionError(f"One sheet holds up to {pictures.MOST_PICTURES} images. Give fewer.")
     if len(images) == 1 and images[0].is_dir():
-        chosen = held_out(images[0], file, split, ground_size)
+        chosen = held_out(images[0], file, split, options.image_options(context))
         count = per_class * len({image.label for image in chosen.images})
-        paths = [i.path for i in pictures.evenly(chosen.images, min(count, pictures.MOST_PICTURES))]
-        points, reader = pictures.evenly(chosen.images, pictures.MOST_POINTS), chosen.reader
+        shown = pictures.evenly(chosen.images, min(count, pictures.MOST_PICTURES))
+        readers = {image.path: chosen.reader for image in shown}
+        points = pictures.evenly(chosen.images, pictures.MOST_POINTS)
     else:
-        paths, points, reader = images, [], reader_for(file, images, ground_size)
+        readers = {
+            path: reader_for(file, [path], options.image_options(context)) for path in images
+        }
+        points = []
 
     names = FILES if len(points) >= pictures.FEWEST_POINTS else FILES[:1]
     folder = output or Path(f"{file.path.stem}_explained")
     with publishing(folder, names, overwrite) as staging, progress_bar() as show:
         scorer = load_scorer(file).to(choose_device(device))
         label = codes.get(name_key(class_name or ""))
-        shown = pictures.draw_grad_cam(
-            scorer, classes, reader, paths, label, staging / names[0], show
-        )
+        found = pictures.draw_grad_cam(scorer, classes, readers, label, staging / names[0], show)
         if names == FILES:
-            pictures.draw_features(scorer, classes, reader, points, staging / names[1], show)
+            pictures.draw_features(scorer, classes, chosen.reader, points, staging / names[1], show)
+    for stale in FILES[len(names) :] if overwrite else ():
+        (folder / stale).unlink(missing_ok=True)
     files = [str(folder / name) for name in names]
-    print(json.dumps({"files": files, "images": shown}) if as_json else "\n".join(files))
+    print(json.dumps({"files": files, "images": found}) if as_json else "\n".join(files))

@@ -44,12 +44,25 @@ Mosaic = Annotated[bool, Option("--mosaic", help="Map adjacent tiles as one scen
 Overlap = Annotated[int | None, Option(help="Pixels that neighbouring chips share. [default: 32]")]
 PerChip = Annotated[bool, Option("--per-chip", help="One label a chip, as the papers classify.")]
 ClassFolders = Annotated[Path, Argument(help="A folder with a folder of images for each class.")]
+ImageBands = Annotated[
+    str | None, Option(help="Such as red=4,green=3,blue=2,nir=8. [default: every band]")
+]
 GroundSize = Annotated[
     float | None,
     Option(
         min=1e-4, max=1e4, help="Metres that one pixel of the images covers. [default: their own]"
     ),
 ]
+Map = Annotated[str, Argument(metavar="MAP", help="A land-cover map, or a result's folder.")]
+Field = Annotated[
+    str | None, Option(help="The field that holds the classes. [default: class, label or the like]")
+]
+Legend = Annotated[Path | None, Option(help="A CSV of each class's code, name and colour.")]
+Match = Annotated[
+    str | None,
+    Option(help="Pair two legends: a CSV, pairs such as river=water,sea_lake=water, or codes."),
+]
+Crs = Annotated[str | None, Option(help="Of a CSV's coordinates. [default: degrees, or the map's]")]
 Split = Annotated[
     choices.SplitName, Option(case_sensitive=False, help="Which of the weights' own splits to use.")
 ]
@@ -59,6 +72,12 @@ Precision = Annotated[
 ]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace rsmap's own earlier outputs.")]
 AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+
+
+def image_options(context: Context) -> dict[str, Any]:
+    """Those that were given of the options that say what class-folder images hold."""
+    names = "ground_size", "bands", "sensor", "scale", "offset"
+    return {name: context.params[name] for name in names if context.params[name] is not None}
 
 
 def api_options(context: Context) -> dict[str, Any]:

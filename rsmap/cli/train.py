@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Context, Option
 
 from rsmap.choices import Head, ModelName, TrainingPrecision
 from rsmap.cli import options
@@ -12,6 +12,7 @@ from rsmap.files import check_free
 
 
 def train(
+    context: Context,
     data: options.ClassFolders,
     output: Annotated[Path, Option("--output", "-o", help="The weights file to write.")],
     recipe: Annotated[
@@ -33,9 +34,7 @@ def train(
         float | None, Option(help="The rest is kept for `rsmap evaluate`. [default: 0.8]")
     ] = None,
     seed: Annotated[int | None, Option(help="Of the split and of training. [default: 0]")] = None,
-    bands: Annotated[
-        str | None, Option(help="Such as red=4,green=3,blue=2,nir=8. [default: every band]")
-    ] = None,
+    bands: options.ImageBands = None,
     sensor: options.Sensor = None,
     scale: options.Scale = None,
     offset: options.Offset = None,
@@ -55,23 +54,18 @@ def train(
       rsmap train UCMerced_LandUse --ground-size 0.3 -o mine.safetensors
     """
     from rsmap.cli.terminal import progress_bar
+    from rsmap.training.curves import curve_paths
     from rsmap.training.recipe import read_recipe
     from rsmap.weights.file import read_weights
 
-    images = _given(
-        ground_size=ground_size,
-        train_share=train_share,
-        bands=bands,
-        sensor=sensor,
-        scale=scale,
-        offset=offset,
-    )
+    images = options.image_options(context) | _given(train_share=train_share)
     length = _given(epochs=epochs, steps=steps)
     settings = read_recipe(
         recipe, _given(model=model, head=head, seed=seed, data=images, schedule=length)
     )
     earlier = read_weights(start) if start else None
-    check_free(output, overwrite)
+    for path in (output, *curve_paths(output)):
+        check_free(path, overwrite)
 
     from rsmap.training import loop
 

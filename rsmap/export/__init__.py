@@ -9,7 +9,7 @@ from rsmap.choices import PolygonFormat, Progress
 from rsmap.export.areas import write_areas
 from rsmap.export.folder import OutputFolder
 from rsmap.export.item import write_item
-from rsmap.export.rasters import write_confidence, write_landcover
+from rsmap.export.rasters import Tiles, write_confidence, write_map
 from rsmap.files import removed_if_left_empty, staging_folder
 from rsmap.pipeline import Pipeline, Summary
 
@@ -30,10 +30,15 @@ def save(
     with removed_if_left_empty(folder), staging_folder(folder) as staging:
         summary = pipeline.run(polygon_format is not None, progress)
         paths = {role: staging / path.name for role, path in output.paths.items()}
+        grid, legend = pipeline.job.upright.stored, pipeline.job.info.legend
+        codes, confidence = (_tiles(pipeline, layer) for layer in ("landcover", "confidence"))
+        hectares = dict(enumerate(summary.hectares.tolist()))
         with rasterio.Env(GDAL_CACHEMAX=WRITE_CACHE_BYTES), ThreadPoolExecutor() as pool:
             writes = [
-                pool.submit(write_landcover, pipeline, summary, paths["landcover"]),
-                pool.submit(write_confidence, pipeline, paths["confidence"]),
+                pool.submit(
+                    write_map, paths["landcover"], "landcover", grid, codes, legend, hectares
+                ),
+                pool.submit(write_confidence, paths["confidence"], grid, confidence),
             ]
             if polygon_format:
                 from rsmap.export.vectors import write_polygons
@@ -49,3 +54,8 @@ def save(
         write_item(pipeline.job, summary, paths)
         output.publish(staging)
     return output.paths, summary
+
+
+def _tiles(pipeline: Pipeline, layer: str) -> Tiles:
+    for index, tile in pipeline.tiles.items():
+        yield pipeline.job.upright.stored_box(tile), pipeline.stored_tile(layer, index)

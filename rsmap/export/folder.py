@@ -8,11 +8,10 @@ from pathlib import Path
 import rasterio
 from rasterio.errors import RasterioError
 
-from rsmap.choices import PolygonFormat
+from rsmap.choices import LEGEND_TAG, PolygonFormat
 from rsmap.errors import OutputError
 
 LAYER = "landcover"
-LEGEND_TAG = "RSMAP_LEGEND"
 VERSION_PROPERTY = "rsmap:version"
 # What GDAL and QGIS leave beside a raster, and would show in place of the new pixels.
 DERIVED = ("_landcover.tif.ovr", "_confidence.tif.ovr", "_confidence.tif.aux.xml")

@@ -1,7 +1,7 @@
-"""The land-cover and confidence rasters, as Cloud Optimized GeoTIFFs."""
+"""Maps and their confidence, as Cloud Optimized GeoTIFFs."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,53 +12,64 @@ from rasterio._err import CPLE_BaseError
 from rasterio.errors import RasterioError
 from rasterio.windows import Window
 
-from rsmap.export.folder import LEGEND_TAG
-from rsmap.export.styles import attribute_table, raster_style
-from rsmap.pipeline import Pipeline, Summary
+from rsmap.choices import LEGEND_TAG
+from rsmap.export.styles import Legend, attribute_table, raster_style
+from rsmap.grid import Box, Grid
+
+Tiles = Iterable[tuple[Box, np.ndarray]]
+"""Those that are left out, or all 0, are nodata."""
 
 
-def write_landcover(pipeline: Pipeline, summary: Summary, path: Path) -> None:
-    classes = pipeline.job.info.classes
+def write_map(
+    path: Path, name: str, grid: Grid, tiles: Tiles, legend: Legend, hectares: Mapping[int, float]
+) -> None:
+    """A raster of codes, with its attribute table and its style beside it."""
 
     def describe(raster: Any) -> None:
-        colours = {code: (*land.rgb, 255) for code, land in enumerate(classes, 1)}
+        raster.descriptions = (name,)
+        colours = {code: (*land.rgb, 255) for code, land in legend.items()}
         raster.write_colormap(1, {0: (0, 0, 0, 0), **colours})
-        legend = [{"code": code, **land.model_dump()} for code, land in enumerate(classes, 1)]
-        raster.update_tags(**{LEGEND_TAG: json.dumps(legend)})
+        entries = [{"code": code, **land.model_dump()} for code, land in legend.items()]
+        raster.update_tags(**{LEGEND_TAG: json.dumps(entries)})
 
-    _write_cog(pipeline, "landcover", path, describe, resampling="nearest", level=6)
-    Path(f"{path}.aux.xml").write_text(attribute_table(classes, summary.hectares.tolist()), "utf-8")
-    path.with_suffix(".qml").write_text(raster_style(classes), "utf-8")
+    dtype = np.min_scalar_type(max(legend)).name
+    _write_cog(path, grid, dtype, tiles, describe, resampling="nearest", level=6)
+    Path(f"{path}.aux.xml").write_text(attribute_table(legend, hectares), "utf-8")
+    path.with_suffix(".qml").write_text(raster_style(legend), "utf-8")
 
 
-def write_confidence(pipeline: Pipeline, path: Path) -> None:
+def write_confidence(path: Path, grid: Grid, tiles: Tiles) -> None:
     def describe(raster: Any) -> None:
-        raster.units = ("percent",)
+        raster.descriptions, raster.units = ("confidence",), ("percent",)
 
-    _write_cog(pipeline, "confidence", path, describe, resampling="average", level=1, predictor=2)
+    _write_cog(path, grid, "uint8", tiles, describe, resampling="average", level=1, predictor=2)
 
 
 def _write_cog(
-    pipeline: Pipeline, layer: str, path: Path, describe: Callable[[Any], None], **options: Any
+    path: Path,
+    grid: Grid,
+    dtype: str,
+    tiles: Tiles,
+    describe: Callable[[Any], None],
+    **options: Any,
 ) -> None:
     """GDAL makes a COG only as a copy, so the tiles go to a plain GeoTIFF first."""
-    grid, draft = pipeline.job.upright.stored, path.with_suffix(".draft.tif")
-    layout = {"tiled": True, "blockxsize": 512, "blockysize": 512, "sparse_ok": True}
-    layout |= {"compress": "zstd", "zstd_level": 1, "bigtiff": "if_safer"}  # type: ignore[dict-item]
-    profile = "GTiff", grid.width, grid.height, 1, grid.wkt, grid.transform, "uint8", 0
+    draft = path.with_suffix(".draft.tif")
+    layout: dict[str, Any] = {"tiled": True, "blockxsize": 512, "blockysize": 512}
+    layout |= {"sparse_ok": True, "compress": "zstd", "zstd_level": 1, "bigtiff": "if_safer"}
+    profile = "GTiff", grid.width, grid.height, 1, grid.wkt, grid.transform, dtype, 0
     windows = {}
     try:
         with rasterio.Env(GDAL_NUM_THREADS="ALL_CPUS"):
             with rasterio.open(draft, "w", *profile, **layout) as raster:
-                raster.descriptions = (layer,)
                 describe(raster)
-                for index, tile in pipeline.tiles.items():
-                    if (pixels := pipeline.stored_tile(layer, index)).any():
-                        box = pipeline.job.upright.stored_box(tile)
+                for box, pixels in tiles:
+                    if pixels.any():
                         window = Window(box.left, box.top, *box.shape[::-1])
-                        raster.write(pixels, 1, window=window)
+                        raster.write(pixels.astype(dtype, copy=False), 1, window=window)
                         windows[window] = np.count_nonzero(pixels)
-            options["sparse_ok"] = len(windows) < len(pipeline.tiles) / 2  # not all readers take it
+            written = sum(window.width * window.height for window in windows)
+            options["sparse_ok"] = written < grid.width * grid.height / 2  # not all readers take it
             rasterio.shutil.copy(
                 draft, path, "COG", compress="deflate", bigtiff="if_safer", **options
             )

@@ -1,11 +1,7 @@
 """Polygons as GeoPackage, GeoJSON, FlatGeobuf or GeoParquet, written a tile at a time."""
 
 import json
-import shutil
-import sqlite3
-import tempfile
 from collections.abc import Iterator
-from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -14,10 +10,10 @@ import shapely
 
 from rsmap.choices import PolygonFormat
 from rsmap.export.folder import LAYER
+from rsmap.export.layer import write_layer
 from rsmap.export.styles import polygon_style
 from rsmap.pipeline import Pipeline
 
-GEOMETRY = "geom"
 SCHEMA = pa.schema(
     {
         "class_id": pa.int32(),
@@ -28,22 +24,6 @@ SCHEMA = pa.schema(
         "geometry": pa.binary(),
     }
 )
-DRIVERS = {
-    "gpkg": ("GPKG", {"GEOMETRY_NAME": GEOMETRY}),
-    # RFC 7946 has GDAL turn it into longitude and latitude, and cut it at the antimeridian.
-    "geojson": ("GeoJSON", {"RFC7946": "YES", "COORDINATE_PRECISION": "9"}),
-    "fgb": ("FlatGeobuf", {}),
-}
-STYLE_TABLE = """
-    CREATE TABLE layer_styles (
-        id INTEGER PRIMARY KEY AUTOINCREMENT, f_table_catalog TEXT, f_table_schema TEXT,
-        f_table_name TEXT, f_geometry_column TEXT, styleName TEXT, styleQML TEXT, styleSLD TEXT,
-        useAsDefault BOOLEAN, description TEXT, owner TEXT, ui TEXT,
-        update_time DATETIME DEFAULT (strftime('%Y-%m-%dT%H:%M:%fZ', 'now'))
-    );
-    INSERT INTO gpkg_contents (table_name, data_type, identifier, srs_id)
-    VALUES ('layer_styles', 'attributes', 'layer_styles', 0);
-"""
 
 
 def polygon_batches(pipeline: Pipeline) -> pa.RecordBatchReader:
@@ -59,43 +39,13 @@ def polygon_batches(pipeline: Pipeline) -> pa.RecordBatchReader:
 
 
 def write_polygons(pipeline: Pipeline, path: Path, polygon_format: PolygonFormat) -> None:
-    style = polygon_style(pipeline.job.info.classes)
-    # Made among the temporary files: pyogrio takes a "!" in a path for the end of an archive's
-    # name, and SQLite is unsafe on network drives.
-    with tempfile.TemporaryDirectory(dir=pipeline.store.folder) as folder:
-        draft = Path(folder, f"polygons.{polygon_format}")
-        if polygon_format == "parquet":
-            _write_parquet(pipeline, draft)
-        else:
-            _write_with_gdal(pipeline, draft, *DRIVERS[polygon_format])
-        if polygon_format == "gpkg":
-            _embed_style(draft, style)
-        else:
-            path.with_suffix(".qml").write_text(style, "utf-8")
-        shutil.move(draft, path)
-
-
-def _write_with_gdal(pipeline: Pipeline, path: Path, driver: str, options: dict[str, str]) -> None:
-    import pyogrio
-
-    try:
-        pyogrio.write_arrow(
-            polygon_batches(pipeline),
-            path,
-            layer=LAYER,
-            driver=driver,
-            geometry_name="geometry",
-            geometry_type="Polygon",
-            crs=pipeline.job.grid.wkt,
-            layer_options=options,
-        )
-    except RuntimeError as error:
-        raise OSError(f"{path.name} failed, perhaps on a full disk ({error})") from error
-    # GDAL does not report a write that fails while it closes a file. One more would fail too.
-    with path.open("ab") as file:
-        size = file.tell()
-        file.write(bytes(1 << 16))
-        file.truncate(size)
+    style = polygon_style(pipeline.job.info.legend)
+    if polygon_format == "parquet":
+        _write_parquet(pipeline, path)
+    else:
+        write_layer(path, LAYER, polygon_batches(pipeline), "Polygon", pipeline.job.grid.wkt, style)
+    if polygon_format != "gpkg":
+        path.with_suffix(".qml").write_text(style, "utf-8")
 
 
 def _write_parquet(pipeline: Pipeline, path: Path) -> None:
@@ -109,18 +59,3 @@ def _write_parquet(pipeline: Pipeline, path: Path) -> None:
     ) as file:
         for batch in polygon_batches(pipeline):
             file.write_batch(batch)
-
-
-def _embed_style(path: Path, style: str) -> None:
-    try:
-        with closing(sqlite3.connect(path)) as database, database:
-            database.execute(f"SELECT 1 FROM rtree_{LAYER}_{GEOMETRY} LIMIT 0")  # written last
-            database.executescript(STYLE_TABLE)
-            database.execute(
-                "INSERT INTO layer_styles (f_table_catalog, f_table_schema, f_table_name, "
-                "f_geometry_column, styleName, styleQML, useAsDefault) "
-                "VALUES ('', '', ?, ?, ?, ?, 1)",
-                (LAYER, GEOMETRY, LAYER, style),
-            )
-    except sqlite3.Error as error:
-        raise OSError(f"{path.name} failed ({error})") from error

@@ -16,13 +16,14 @@ from rsmap.grid import Box, Grid
 from rsmap.options import Options
 from rsmap.scene.bands import BandChoice, choose_bands
 from rsmap.scene.find import find_products
-from rsmap.scene.numbers import check_numbers, choose_numbered_bands
+from rsmap.scene.numbers import check_like_training, choose_numbered_bands, read_as_numbers
 from rsmap.scene.piece import VALID, Piece, Pixels
 from rsmap.scene.product import Finding, Product
 from rsmap.scene.radiometry import choose_radiometry
 from rsmap.scene.raster import Header, check_size
 from rsmap.scene.sensors import band_key, sensor_named_in
 from rsmap.weights.info import Units, WeightsInfo
+from rsmap.weights.levels import holds_zero
 
 STRIP_PIXELS = 1 << 21
 """Pixels read at once from a scene that is being averaged down."""
@@ -88,7 +89,7 @@ def open_scene(source: Any, options: Options, coarsest: float, info: WeightsInfo
     `coarsest` is the largest pixel, in metres.
     """
     needed = info.bands if info else RGB
-    raw = info if info and info.scaling.raw else None
+    raw = info is not None and info.scaling.raw
     products, stem = find_products(source, options.mosaic)
     alike: dict[Any, list[Product]] = defaultdict(list)
     for product in products:
@@ -108,11 +109,9 @@ def open_scene(source: Any, options: Options, coarsest: float, info: WeightsInfo
         for tile in tiles:
             _check_bands_meet(tile, choice)
         findings += choice.findings
-        radiometries = (
-            check_numbers(tiles, choice, options, raw)
-            if raw
-            else choose_radiometry(tiles, choice, options)
-        )
+        radiometries = (read_as_numbers if raw else choose_radiometry)(tiles, choice, options)
+        if info and info.scaling.ranges:
+            check_like_training(tiles, choice, radiometries[0], options, info)
         for tile, radiometry in zip(tiles, radiometries, strict=True):
             kinds.add(radiometry.units)
             quality = [(tile.bands[place], kind) for place, kind in choice.quality.items()]
@@ -123,6 +122,7 @@ def open_scene(source: Any, options: Options, coarsest: float, info: WeightsInfo
                 (*quality, *((band, band_key(band.name)) for band in tile.flags)),
                 mask_clouds=options.clouds != "off",
                 needed=tuple(role for role in needed if role in choice.roles),
+                black_is_data=info is not None and raw and holds_zero(info.scaling),
             )
             pieces.append(piece)
             findings += [radiometry.finding, _describe_masks(piece)]

@@ -49,8 +49,11 @@ class FileRaster(Raster):
 
     @cached_property
     def _palette(self) -> np.ndarray | None:
+        return self.colours() if self._expand_palette else None
+
+    def colours(self) -> np.ndarray | None:
         """Red, green, blue and alpha of each value, if the file's one band is a palette."""
-        return self._use(None, _read_palette) if self._expand_palette else None
+        return self._use(None, _read_palette)
 
     def read(self, indexes: Sequence[int], grid: Grid, box: Box, step: int = 1) -> np.ndarray:
         warp, window = self._place(grid, box)

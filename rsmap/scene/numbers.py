@@ -1,4 +1,4 @@
-"""A scene for weights that were trained on a file's own numbers, whose meaning is not known."""
+"""A scene for weights that were trained on a file's own numbers, and checks of its values."""
 
 import re
 from collections.abc import Sequence
@@ -15,10 +15,9 @@ from rsmap.scene.raster import Calibration
 from rsmap.scene.sample import sample_pixels
 from rsmap.scene.sensors import band_key
 from rsmap.weights.info import WeightsInfo
+from rsmap.weights.levels import misfit, usual_values
 
-MAX_RATIO = 5
-"""No two scenes in the same units differ by this much in every band."""
-MOSTLY = 0.9
+BY_ORDER = "their order"
 
 
 def choose_numbered_bands(
@@ -45,9 +44,9 @@ def choose_numbered_bands(
                 f"The weights take {len(wanted)} bands by their order, and {product.name} has "
                 f"{len(spectral)}. If they are among these, list them, as in --bands 2,3,4."
             )
-        found, reason = dict(zip(wanted, spectral, strict=True)), "their order"
+        found, reason = dict(zip(wanted, spectral, strict=True)), BY_ORDER
     else:
-        keys = [band_key(band.name) for band in product.bands]
+        keys = [band_key(band.name) or band.header.colour for band in product.bands]
         names = zip(keys, meanings_of(product, sensor), strict=True)
         found = {name: place for place, both in enumerate(names) for name in both if name in wanted}
         reason = "the bands' names"
@@ -62,40 +61,47 @@ def choose_numbered_bands(
     return BandChoice(roles, quality, sensor, [Finding("bands", used, reason)])
 
 
-def check_numbers(
-    tiles: Sequence[Product], choice: BandChoice, options: Options, info: WeightsInfo
+def read_as_numbers(
+    tiles: Sequence[Product], choice: BandChoice, options: Options
 ) -> list[Radiometry]:
-    """Refuse numbers that are unlike those of the training data: the map would be wrong."""
-    name = tiles[0].name
-    bands = [[tile.bands[place] for place in choice.roles.values()] for tile in tiles]
-    if options.offset:
-        raise OptionError("These weights take a file's own numbers, so --offset has no meaning.")
-    as_stored = Calibration(options.scale or 1.0)
-    pixels = sample_pixels(bands) * as_stored.scale
-    if pixels.size:
-        low, high = np.array(info.scaling.ranges).T
-        step = (high - low) / 255
-        mean, std = low + step * info.scaling.mean, step * info.scaling.std
-        if choice.findings[0].reason == "their order":
-            _check_order(name, pixels, mean, std, list(choice.roles.values()))
-        ratios = np.hypot(pixels.mean(1), pixels.std(1)) / np.hypot(mean, std)
-        outside = ((pixels < low[:, None]) | (pixels > high[:, None])).mean(1)
-        if ratios.max() < 1 / MAX_RATIO or outside.max() > MOSTLY:
-            band = int(outside.argmax())
-            raise SceneError(
-                f"The weights were trained on values of {low[band]:.4g} to {high[band]:.4g} in "
-                f"band {info.bands[band]}, and {name} has about {np.median(pixels[band]):.4g}. "
-                "Give a scene in the same units, or a --scale that converts them."
+    """Any scale and offset that a file states are applied, as they were in training."""
+    decided = []
+    for tile in tiles:
+        stated = {role: tile.bands[place].calibration for role, place in choice.roles.items()}
+        scalings = {
+            role: Calibration(
+                options.scale or (own.scale if own else 1.0),
+                options.offset if options.offset is not None else own.offset if own else 0.0,
             )
-    shifted = any(band.calibration and band.calibration.offset for tile in bands for band in tile)
-    if shifted and options.offset is None:
+            for role, own in stated.items()
+        }
+        value = "number = " + "; ".join(dict.fromkeys(map(str, scalings.values())))
+        finding = Finding("scaling", value, "the weights take a file's own numbers")
+        decided.append(Radiometry(scalings, finding, "numbers"))
+    return decided
+
+
+def check_like_training(
+    tiles: Sequence[Product],
+    choice: BandChoice,
+    radiometry: Radiometry,
+    options: Options,
+    info: WeightsInfo,
+) -> None:
+    """Refuse values that are unlike those of the training data: the map would be wrong."""
+    if radiometry.units != info.scaling.units or not set(info.bands) <= set(choice.roles):
+        return  # refused later, with a plainer cause
+    places = [choice.roles[role] for role in info.bands]
+    scales, offsets = np.array([radiometry.calibrations[role] for role in info.bands]).T[..., None]
+    pixels = sample_pixels([[tiles[0].bands[place] for place in places]]) * scales + offsets
+    if pixels.size and choice.findings[0].reason == BY_ORDER:
+        _check_order(tiles[0].name, pixels, *usual_values(info.scaling), places)
+    strict = info.scaling.raw and options.scale is None and options.offset is None
+    if cause := misfit(pixels, info.bands, info.scaling, strict):
         raise SceneError(
-            f"{name} states an offset, and the weights take a file's own numbers. Pass --offset 0 "
-            "if their training images had the same offset in them."
+            f"{tiles[0].name} {cause}. Pass --scale and --offset to convert them to the same units"
+            + (", or --offset 0 if they are so." if strict else ".")
         )
-    value = "the file's own numbers" + (f" x {options.scale:g}" if options.scale else "")
-    finding = Finding("scaling", value, "the weights were trained on such")
-    return [Radiometry(dict.fromkeys(choice.roles, as_stored), finding, "numbers")] * len(tiles)
 
 
 def _check_order(
@@ -105,10 +111,10 @@ def _check_order(
     from scipy.optimize import linear_sum_assignment
 
     spread = np.maximum(pixels.std(1), 1e-3 * std.min())
-    misfit = np.abs(pixels.mean(1) - mean[:, None]) / std[:, None]
-    misfit += np.abs(np.log(spread / std[:, None]))
-    own, order = linear_sum_assignment(misfit)
-    if misfit[own, order].sum() < misfit.trace() / 2 - 0.1:
+    cost = np.abs(pixels.mean(1) - mean[:, None]) / std[:, None]
+    cost += np.abs(np.log(spread / std[:, None]))
+    own, order = linear_sum_assignment(cost)
+    if cost[own, order].sum() < cost.trace() / 2 - 0.1:
         better, as_is = (",".join(str(places[band] + 1) for band in o) for o in (order, own))
         raise SceneError(
             f"The bands of {name} seem to be in another order than the weights were trained on. "

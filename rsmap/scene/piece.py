@@ -39,6 +39,7 @@ class Piece:
     mask_clouds: bool
     needed: tuple[str, ...] = RGB
     """A pixel that lacks one of these bands has no data."""
+    black_is_data: bool = False
 
     def read(self, roles: Sequence[str], grid: Grid, box: Box) -> Pixels:
         planes = read_bands(
@@ -75,6 +76,7 @@ class Piece:
         first = self.bands[self.needed[0]]
         fill = [self._band_fill(*pair) for pair in zip(self.needed, planes, strict=True)]
         black = reduce(np.logical_and, (plane == 0 for plane in planes))
+        black &= not self.black_is_data
         kept = first.raster.read_mask(grid, box)
         if planes[0].dtype == np.uint8:
             # Shadow and glare reach 0 and 255, so black is real where the file marks its own gaps.

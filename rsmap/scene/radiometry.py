@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rsmap.choices import RGB
-from rsmap.errors import SceneError
+from rsmap.errors import OptionError, SceneError
 from rsmap.options import Options
 from rsmap.scene.bands import BandChoice
 from rsmap.scene.product import Finding, Product
@@ -44,6 +44,11 @@ def choose_radiometry(
     tiles: Sequence[Product], choice: BandChoice, options: Options
 ) -> list[Radiometry]:
     """Each tile by its own metadata. Tiles with none share one decision, which each must fit."""
+    if options.offset and abs(options.offset) > 1:
+        raise OptionError(
+            f"--offset must be from -1 to 1, not {options.offset:g}; it is a reflectance, such "
+            "as -0.1."
+        )
     roles = [*RGB, *(role for role in choice.roles if role not in RGB)]
     places = [choice.roles[role] for role in roles]
     samples = [_sample(tile, places, len(tiles), options) for tile in tiles]

@@ -11,10 +11,15 @@ from rsmap.tables import write_table
 COLUMNS = "step", "loss", "learning_rate", "validation_loss", "validation_accuracy"
 
 
+def curve_paths(weights: Path) -> tuple[Path, Path]:
+    stem = weights.name.removesuffix(".safetensors")
+    return weights.with_name(f"{stem}_curves.csv"), weights.with_name(f"{stem}_curves.png")
+
+
 def write_curves(history: list[dict[str, float]], weights: Path) -> None:
-    """Write `<stem>_curves.csv` and `.png` beside the weights."""
+    table, picture = curve_paths(weights)
     rows = [{"step": step, **row} for step, row in enumerate(history, 1)]
-    with replacing(weights.with_name(f"{weights.stem}_curves.csv")) as path:
+    with replacing(table) as path:
         write_table(path, [COLUMNS, *([row.get(column) for column in COLUMNS] for row in rows)])
 
     def curve(column: str) -> np.ndarray:
@@ -32,5 +37,5 @@ def write_curves(history: list[dict[str, float]], weights: Path) -> None:
         figure.axes, ("Loss", "Validation accuracy", "Learning rate"), strict=True
     ):
         axes.set(title=title, xlabel="step")
-    with replacing(weights.with_name(f"{weights.stem}_curves.png")) as path:
+    with replacing(picture) as path:
         figure.savefig(path, dpi=110)

@@ -98,7 +98,7 @@ def summarise(runs: Sequence[Evaluation]) -> dict[str, Any]:
         ],
         "runs": [
             {
-                "weights": run.network.weights.path.name,
+                "weights": str(run.network.weights.path),
                 "split": run.held_out.description,
                 "images": len(run.held_out.images),
                 "overall_accuracy": confusion.overall,
@@ -124,7 +124,7 @@ def write_evaluation(runs: Sequence[Evaluation], summary: dict[str, Any], folder
     confusion.draw(picture)
     found = [
         (
-            run.network.weights.path.name,
+            str(run.network.weights.path),
             str(image.path),
             names[image.label],
             names[p.argmax()],

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +13,7 @@ import numpy as np
 
 from rsmap.choices import MAX_CLASSES
 from rsmap.errors import TrainingError
-from rsmap.legend import distinct_colour, name_key
+from rsmap.legend import colours_for, name_key, natural_order
 from rsmap.training.images import SUFFIXES
 from rsmap.training.recipe import Recipe, RecipeClass
 
@@ -20,15 +21,15 @@ log = logging.getLogger(__name__)
 
 Part = Literal["train", "validation", "test"]
 PARTS: tuple[Part, ...] = "train", "validation", "test"
-PART_FOLDERS: dict[str, Part] = {
-    "train": "train",
-    "training": "train",
-    "val": "validation",
-    "valid": "validation",
-    "validation": "validation",
-    "test": "test",
-    "testing": "test",
+PART_WORDS: dict[Part, str] = {
+    "train": "train(ing)?",
+    "validation": "val|valid|validation",
+    "test": "test(ing)?|eval",
 }
+HIDDEN = ".", "__MACOSX"
+OWN_PICTURES = {"confusion.png", "grad_cam.png", "features.png"}
+OTHER_PICTURES = {".heic", ".avif", ".img", ".npy"}
+MOST_NAMESAKES = 0.1
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,11 @@ class Labelled:
         except OSError as error:
             raise TrainingError(f"Cannot read the image {self.path}: {error.strerror}.") from error
 
+    @property
+    def name_digest(self) -> int:
+        name = f"{name_key(self.path.parent.name)}/{self.path.stem.casefold()}"
+        return _digest(name.encode(errors="replace"))
+
 
 Split = dict[Part, list[Labelled]]
 Folders = dict[str, list[Path]]
@@ -55,13 +61,19 @@ def find_folders(data: Path) -> dict[Part | None, Folders]:
     """The class folders under each split folder, or under None where there are no such."""
     if not data.is_dir():
         raise TrainingError(f"{data} is not a folder. Give one with a folder for each class.")
-    folders = _subfolders(data)
-    while len(folders) == 1 and name_key(only := next(iter(folders))) not in PART_FOLDERS:
-        data = data / only  # archives wrap their classes, as in UCMerced_LandUse/Images
-        folders = _subfolders(data)
-    parts = {PART_FOLDERS[name_key(n)]: data / n for n in folders if name_key(n) in PART_FOLDERS}
-    found: dict[Part | None, Folders] = {part: _subfolders(path) for part, path in parts.items()}
-    found = {part: classes for part, classes in found.items() if classes} or {None: folders}
+    data, folders = _unwrapped(data)
+    found: dict[Part | None, Folders] = {}
+    others = []
+    for name in folders:
+        if (part := part_named(name)) and len(classes := _unwrapped(data / name)[1]) > 1:
+            if part in found:
+                raise TrainingError(f"{data} has two folders for {part}. Merge them, or move one.")
+            found[part] = classes
+        else:
+            others.append(name)
+    if found and others:
+        log.warning("Beside the split folders, and left out: %s.", ", ".join(others))
+    found = found or {None: folders}
     if max(map(len, found.values())) < 2:
         raise TrainingError(
             f"{data} does not have two or more class folders with JPEG, PNG or TIFF images in them."
@@ -69,18 +81,35 @@ def find_folders(data: Path) -> dict[Part | None, Folders]:
     return found
 
 
+def part_named(folder: str) -> Part | None:
+    """As in `train`, `Validation` or `test_set`."""
+    words = re.split("[^a-z]+", folder.lower())
+    parts = (part for part, spelt in PART_WORDS.items() for w in words if re.fullmatch(spelt, w))
+    return next(parts, None)
+
+
+def _unwrapped(root: Path) -> tuple[Path, Folders]:
+    """Archives wrap their classes, as in UCMerced_LandUse/Images."""
+    folders = _subfolders(root)
+    while len(folders) == 1 and part_named(only := next(iter(folders))) is None:
+        root = root / only
+        folders = _subfolders(root)
+    return root, folders
+
+
 def _subfolders(root: Path) -> Folders:
     folders = {}
     for folder in sorted(path for path in root.iterdir() if path.is_dir()):
-        files = (path for path in folder.rglob("*") if path.suffix.lower() in SUFFIXES)
-        hidden = (".", "__MACOSX")
-        images = [
-            f for f in files if not any(p.startswith(hidden) for p in f.relative_to(root).parts)
+        files = [
+            path
+            for path in folder.rglob("*")
+            if not any(part.startswith(HIDDEN) for part in path.parts[len(root.parts) :])
         ]
+        images = [f for f in files if f.suffix.lower() in SUFFIXES and f.name not in OWN_PICTURES]
+        if unread := [file for file in files if file.suffix.lower() in OTHER_PICTURES]:
+            raise TrainingError(f"Cannot read the image {unread[0]}. Convert it to PNG or TIFF.")
         if images:
             folders[folder.name] = sorted(images)
-        elif not folder.name.startswith(hidden):
-            log.info("%s has no images, and is left out.", folder)
     return folders
 
 
@@ -91,9 +120,10 @@ def classes_of(folders: Folders) -> tuple[RecipeClass, ...]:
         names.setdefault(name_key(name), name)
     if not 2 <= len(names) <= MAX_CLASSES:
         raise TrainingError(f"There are {len(names)} classes; rsmap takes 2 to {MAX_CLASSES}.")
+    ordered = sorted(names.values(), key=natural_order)
     return tuple(
-        RecipeClass(name=names[key], colour=distinct_colour(place), folders=(names[key],))
-        for place, key in enumerate(sorted(names))
+        RecipeClass(name=name, colour=colour, folders=(name,))
+        for name, colour in zip(ordered, colours_for(ordered), strict=True)
     )
 
 
@@ -125,6 +155,8 @@ def split_images(found: dict[Part | None, Folders], recipe: Recipe) -> Split:
         part: labelled(found[part], names) if part != "train" and part in found else []
         for part in PARTS
     }
+    if "test" in found and recipe.data.train_share < 1:
+        log.info("The test folder is the test split, so no share of the rest is kept back.")
     images, rng = labelled(pool, names), np.random.default_rng(recipe.seed)
     for label, land in enumerate(recipe.classes):
         own = [image for image in images if image.label == label]
@@ -161,15 +193,9 @@ def _without_copies(split: Split) -> Split:
     return apart
 
 
-def listing_digest(found: dict[Part | None, Folders]) -> str:
-    """Of the images' names alone: the same for a copy of the data in another format."""
-    names = (
-        f"{name_key(name)}/{path.stem.casefold()}"
-        for folders in found.values()
-        for name, paths in folders.items()
-        for path in paths
-    )
-    return f"{_digest(' '.join(sorted(names)).encode(errors='replace')):016x}"
+def seem_seen(images: Sequence[Labelled], names: set[int]) -> bool:
+    """Whether images are named like some that were learned from, as converted copies would be."""
+    return sum(image.name_digest in names for image in images) > MOST_NAMESAKES * len(images)
 
 
 def _digest(content: bytes) -> int:

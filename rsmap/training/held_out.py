@@ -4,15 +4,17 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from rsmap.choices import CHIP, SplitName
 from rsmap.errors import TrainingError
-from rsmap.legend import name_key
 from rsmap.training import folders
 from rsmap.training.folders import PARTS, Labelled
+from rsmap.training.images import read_image
 from rsmap.training.reader import Reader, Survey
 from rsmap.training.recipe import Data, Recipe
 from rsmap.weights.file import Weights
+from rsmap.weights.levels import misfit
 
 log = logging.getLogger(__name__)
 
@@ -30,20 +32,29 @@ def recipe_of(weights: Weights) -> Recipe | None:
 
 
 def reader_for(
-    weights: Weights, paths: Sequence[Path], ground_size: float | None, is_own_data: bool = False
+    weights: Weights, paths: Sequence[Path], given: dict[str, Any], is_own_data: bool = False
 ) -> Reader:
-    """Images of unknown ground size are resized as the training images were."""
+    """Other data is read as the training data was, except where it or the user says otherwise."""
     info, recipe = weights.info, recipe_of(weights)
     data = recipe.data if recipe else Data()
-    if ground_size or not is_own_data:
-        data = data.model_copy(update={"ground_size": ground_size})
+    if not is_own_data:
+        own = read_image(paths[0])
+        stale = ["ground_size", *["scale", "offset"] * (own.calibrations is not None)]
+        data = data.model_copy(update=dict.fromkeys(stale + ["bands"] * bool(own.names)))
+    data = data.model_copy(update=given)
     survey, size = Survey.of(paths, data), info.ground_size
+    if survey.units == info.scaling.units and set(info.bands) <= set(survey.bands):
+        pixels = survey.pixels[[survey.bands.index(band) for band in info.bands]]
+        if cause := misfit(pixels, info.bands, info.scaling, strict=False):
+            raise TrainingError(
+                f"{paths[0].parent} {cause}. Pass --scale and --offset to convert them."
+            )
     if info.head == "chip":
         size *= (recipe.augment.test_size if recipe else CHIP) / survey.side
     return Reader(info.bands, info.scaling, data, info.ground_size, size)
 
 
-def held_out(data: Path, weights: Weights, split: SplitName, ground_size: float | None) -> HeldOut:
+def held_out(data: Path, weights: Weights, split: SplitName, given: dict[str, Any]) -> HeldOut:
     found, recipe = folders.find_folders(data), recipe_of(weights)
     own_folders = {land.name: land.folders for land in recipe.classes} if recipe else {}
     names = [(*own_folders.get(land.name, ()), land.name) for land in weights.info.classes]
@@ -64,21 +75,21 @@ def held_out(data: Path, weights: Weights, split: SplitName, ground_size: float 
     elif split != "test":
         raise TrainingError(f"{data} has no image of the {split} split of {weights.path.name}.")
     else:
-        in_test_folder = "test" in parts or folders.PART_FOLDERS.get(name_key(data.name)) == "test"
-        is_copy = weights.info.training.split.get("listing") == folders.listing_digest(found)
-        if not in_test_folder and (not recorded["train"] or (is_copy and not is_own_data)):
-            cause = "they seem to be its own in another format" if is_copy else "it has no record"
+        in_test_folder = "test" in parts or folders.part_named(data.name) == "test"
+        seen = weights.seen_digests()
+        chosen = [image for image in parts.get("test", images) if image.digest not in seen]
+        is_copy = not is_own_data and folders.seem_seen(chosen, weights.digests("names"))
+        if is_copy or not (in_test_folder or seen):
+            cause = "they are named like its own in another format" if seen else "it has no record"
             raise TrainingError(
                 f"Cannot tell which images in {data} {weights.path.name} was trained on: {cause}. "
-                "Give the original images or a `test` folder, or pass --split all."
+                "Give the original images, or pass --split all."
             )
-        seen = recorded["train"] | recorded["validation"]
-        chosen = [image for image in parts.get("test", images) if image.digest not in seen]
         description = "the test folder" if in_test_folder else "images that the weights never saw"
         if not chosen:
             raise TrainingError(
                 f"{weights.path.name} was trained or validated on every image in {data}. Give "
                 "other images, or pass --split validation."
             )
-    reader = reader_for(weights, [image.path for image in chosen], ground_size, is_own_data)
+    reader = reader_for(weights, [image.path for image in chosen], given, is_own_data)
     return HeldOut(chosen, reader, description)

@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from rsmap.choices import RGB
 from rsmap.errors import TrainingError
 
 RASTER_SUFFIXES = {".tif", ".tiff", ".jp2"}
-SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".webp", *RASTER_SUFFIXES}
+SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".ppm", ".webp", *RASTER_SUFFIXES}
 MAX_SIDE = 4096
 
 _opening = threading.Lock()  # threads share the warning filters
@@ -50,6 +51,8 @@ def _check_size(path: Path, *sides: int) -> None:
 def _read_picture(path: Path) -> Stored:
     with Image.open(path) as image:
         _check_size(path, *image.size)
+        if image.format == "PNG" and ";16" in str(image.tile[0].args):  # Pillow would drop 8 bits
+            return _read_raster(path)
         if image.mode.startswith(("I", "F")):  # one band of more than 8 bits
             return Stored(np.asarray(image)[None])
         return Stored(np.asarray(image.convert("RGB")).transpose(2, 0, 1))
@@ -71,6 +74,8 @@ def _read_raster(path: Path) -> Stored:
         if colours[-1] == "alpha" and np.isin(values[-1], (0, 255, 65535)).mean() > 0.8:
             values = values[:-1]
         names = tuple(name or "" for name in file.descriptions[: len(values)])
+        if not any(names) and sorted(colours[: len(values)]) == sorted(RGB):
+            names = tuple(colours[: len(values)])
         calibrations = np.column_stack([file.scales, file.offsets])[: len(values)]
         size = None
         if file.crs and not file.transform.is_identity:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -35,8 +35,7 @@ def _label(image: Labelled) -> int:
 def draw_grad_cam(
     scorer: ChipScorer,
     classes: Sequence[LandClass],
-    reader: Reader,
-    paths: Sequence[Path],
+    paths: Mapping[Path, Reader],
     label: int | None,
     output: Path,
     progress: Progress,
@@ -48,7 +47,7 @@ def draw_grad_cam(
     grid = figure.subplots(rows, 2 * columns, squeeze=False).reshape(-1, 2)
     shown: list[dict[str, object]] = []
     for path, (left, right) in zip(paths, grid, strict=False):
-        chip = middle_chip(reader.read(path))
+        chip = middle_chip(paths[path].read(path))
         found = grad_cam(scorer, chip, len(classes), label)
         name = classes[found.label].name
         colour = np.resize(chip, (3, *chip.shape[1:])).transpose(1, 2, 0)

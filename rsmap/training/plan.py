@@ -1,6 +1,7 @@
 """Everything that is decided before training: the split, the weights' metadata and the chips."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -31,6 +32,7 @@ class Plan:
     info: WeightsInfo
     split: Split
     reader: Reader
+    start: Weights | None
 
     @property
     def steps(self) -> int:
@@ -69,10 +71,15 @@ class Plan:
 
     def digests(self) -> dict[str, np.ndarray]:
         """The split as the weights record it."""
-        return {
-            SPLIT + part: np.array([image.digest for image in images], np.uint64)
-            for part, images in self.split.items()
+        seen = self.split["train"] + self.split["validation"]
+        parts: dict[str, Iterable[int]] = {
+            p: [i.digest for i in own] for p, own in self.split.items()
         }
+        parts["names"] = [image.name_digest for image in seen]
+        if start := self.start:
+            parts["earlier"] = sorted(start.seen_digests())
+            parts["names"] = sorted({*parts["names"], *start.digests("names")})
+        return {SPLIT + part: np.array(own, np.uint64) for part, own in parts.items()}
 
 
 def plan_training(data: Path, recipe: Recipe, start: Weights | None = None) -> Plan:
@@ -88,7 +95,7 @@ def plan_training(data: Path, recipe: Recipe, start: Weights | None = None) -> P
             "another scale would be wrong. Pass --ground-size in metres: 0.3 for UC Merced, 10 "
             "for EuroSAT."
         )
-    scaling = recipe.scaling or survey.scaling()
+    scaling = recipe.scaling or (start.info.scaling if start else survey.scaling())
     if not len(scaling.mean) == len(scaling.std) == len(survey.bands):
         raise TrainingError(
             f"The recipe's scaling needs a mean and a std for each of {survey.bands}."
@@ -124,8 +131,7 @@ def plan_training(data: Path, recipe: Recipe, start: Weights | None = None) -> P
             split={
                 "seed": recipe.seed,
                 "validation_share": recipe.data.validation_share,
-                "train_share": recipe.data.train_share,
-                "listing": folders.listing_digest(found),
+                "train_share": 1.0 if "test" in found else recipe.data.train_share,
             },
             recipes=(
                 *(start.info.training.recipes if start else ()),
@@ -133,4 +139,23 @@ def plan_training(data: Path, recipe: Recipe, start: Weights | None = None) -> P
             ),
         ),
     )
-    return Plan(recipe, info, split, reader)
+    if start:
+        _check_start(start, info, split)
+    return Plan(recipe, info, split, reader, start)
+
+
+def _check_start(start: Weights, info: WeightsInfo, split: Split) -> None:
+    held_out = split["validation"] + split["test"]
+    seen = start.seen_digests() - start.digests("validation")
+    if not seen:  # then only its seed and shares show what it has seen
+        earlier = {"train_share": 1.0} | start.info.training.split
+        leaks = not earlier.items() <= info.training.split.items()
+    elif seen & {image.digest for image in split["train"] + held_out}:
+        leaks = any(image.digest in seen for image in held_out)
+    else:
+        leaks = folders.seem_seen(held_out, start.digests("names"))
+    if leaks or start.info.trunk != info.trunk:
+        raise TrainingError(f"--start {start.path} has another trunk or split than the recipe.")
+    names = [[land.name for land in weights.classes] for weights in (start.info, info)]
+    if names[0] != names[1] or start.info.bands != info.bands:
+        raise TrainingError(f"--start {start.path} has other classes or bands than the data.")

@@ -42,33 +42,37 @@ def read_bands(path: Path, data: Data) -> Bands:
         fill = stored.values[chosen] == stored.nodata
         values[:, fill.all(0) if is_8_bit else fill.any(0)] = np.nan
     values[np.isinf(values)] = np.nan
-    units: Units = "numbers"
-    if set(RGB) <= set(places) and (data.scale or stored.calibrations is not None):
+    units: Units = "reflectance" if set(RGB) <= set(places) else "numbers"
+    if data.scale or stored.calibrations is not None:
         stated = np.array([[1, 0]]) if stored.calibrations is None else stored.calibrations[chosen]
+        if units == "reflectance":  # as in mapping, a band with no tags takes red's
+            stated[(stated == (1, 0)).all(1)] = stated[0]
         values *= data.scale or stated[:, :1, None]
         values += stated[:, 1:, None] if data.offset is None else data.offset
-        units = "reflectance"
-    elif data.scale or data.offset:
-        raise TrainingError(
-            f"Reflectance needs --scale and red, green and blue bands, and {path} has "
-            f"{', '.join(places)}. Name them with --bands or --sensor."
-        )
     elif is_8_bit and set(RGB) <= set(places) <= {*RGB, "nir"}:
         values /= 255
         units = "picture"
+    else:
+        values += data.offset or 0
+        units = "numbers"
     return Bands(tuple(places), units, values, data.ground_size or stored.ground_size)
 
 
 def _places(path: Path, stored: Stored, data: Data) -> dict[str, int]:
     """Each band to use, by name: red, green and blue first."""
     count = len(stored.values)
-    if data.bands or stored.names:
+    if data.sensor and not (data.bands or stored.names):
+        raise TrainingError(
+            f"{path} does not name its bands, and data sets order a sensor's in their own ways. "
+            "Name them, as in --bands B04=4,B03=3,B02=2,B08=8."
+        )
+    if data.bands or (stored.names and stored.names != RGB):
         from rsmap.scene.bands import Listing, named_places
 
         listing = Listing(str(path), stored.names or ("",) * count)
         if places := named_places(listing, data.bands, data.sensor):
             return {name: places[name] for name in (*RGB, *places) if name in places}
-    is_picture = stored.values.dtype == np.uint8 and count in (3, 4)
+    is_picture = stored.names == RGB or (stored.values.dtype == np.uint8 and count in (3, 4))
     return dict(
         zip((*RGB, "nir") if is_picture else unnamed_bands(count), range(count), strict=False)
     )
@@ -162,4 +166,11 @@ class Survey:
             return IMAGENET
         if not self.pixels.size:
             raise TrainingError("The training images hold only nodata.")
+        if self.units == "reflectance":
+            darkest, brightest = np.percentile(self.pixels[:3], (2, 90))
+            if darkest < -0.03 or not 0.002 < brightest < 1.2:
+                raise TrainingError(
+                    f"The images have reflectances of {darkest:.3g} to {brightest:.3g}, where land "
+                    "has 0.02 to 0.4. Mend their tags, or pass --scale and --offset."
+                )
         return fitted_scaling(self.pixels, self.units)

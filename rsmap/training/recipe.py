@@ -16,6 +16,7 @@ from pydantic import (
 
 from rsmap.choices import CHIP, DEFAULT_MODEL, MAX_CLASSES, Head, ModelName, SensorName
 from rsmap.errors import TrainingError, first_problem
+from rsmap.legend import name_key
 from rsmap.weights.info import LandClass, Record, Scaling
 
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -40,7 +41,7 @@ class Data(Record):
     bands: str | None = None
     sensor: SensorName | None = None
     scale: PositiveFloat | None = None
-    offset: float | None = Field(default=None, ge=-1, le=1)
+    offset: float | None = None
 
 
 class Augment(Record):
@@ -142,7 +143,7 @@ class Recipe(Record):
     @model_validator(mode="after")
     def _check_classes(self) -> Self:
         wide = {land.name for land in self.classes if not land.narrow}
-        folders = [name.casefold() for land in self.classes for name in land.folders]
+        folders = [name_key(name) for land in self.classes for name in land.folders]
         if len(self.classes) == 1:
             raise ValueError("classes: give two or more")
         if len({land.name for land in self.classes}) < len(self.classes):

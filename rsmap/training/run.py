@@ -79,19 +79,10 @@ class Run:
         return self.history[-1]["loss"]
 
     def start_from(self, start: Weights) -> None:
-        tensors, info, split = start.tensors(), self.plan.info, self.plan.split
-        shapes = [
-            {name: tensor.shape for name, tensor in state.items()}
-            for state in (tensors, trained_tensors(self.scorer.network))
-        ]
-        seen = start.digests("train")
-        held_out = {image.digest for image in split["validation"] + split["test"]}
-        # A file without digests has only its seed and shares to show what it has seen.
-        earlier = {"train_share": 1.0} | start.info.training.split
-        same_split = not seen & held_out if seen else earlier.items() <= info.training.split.items()
-        if shapes[0] != shapes[1] or start.info.trunk != info.trunk or not same_split:
+        tensors, own = start.tensors(), trained_tensors(self.scorer.network)
+        if own.keys() != tensors.keys() or any(own[n].shape != t.shape for n, t in tensors.items()):
             raise TrainingError(
-                f"--start {start.path} has another network, rank or split than the recipe."
+                f"--start {start.path} has another network or rank than the recipe."
             )
         load_trained(self.scorer.network, tensors)
 
@@ -118,7 +109,7 @@ class Run:
             state = torch.load(checkpoint, self.device, weights_only=True)
         except (OSError, RuntimeError, EOFError, pickle.UnpicklingError) as error:
             raise TrainingError(f"{checkpoint} is damaged. Delete it to start afresh.") from error
-        if state["recipe"] != self._fingerprint():
+        if not isinstance(state, dict) or state.get("recipe") != self._fingerprint():
             raise TrainingError(
                 f"{checkpoint} is from another recipe or other images. Delete it to start afresh, "
                 "or change -o."
@@ -149,8 +140,9 @@ def _optimiser(trained: dict[str, nn.Parameter], schedule: Schedule) -> torch.op
 
 def _rates(optimiser: torch.optim.Optimizer, schedule: Schedule, steps: int) -> LRScheduler:
     if schedule.shape == "one_cycle":
+        warmup = schedule.warmup if schedule.warmup * steps != 1 else 0  # torch divides by zero
         peaks = [group["lr"] for group in optimiser.param_groups]
-        return OneCycleLR(optimiser, peaks, steps, pct_start=schedule.warmup)
+        return OneCycleLR(optimiser, peaks, steps, pct_start=warmup)
     warm = round(schedule.warmup * steps)
 
     def share(step: int) -> float:

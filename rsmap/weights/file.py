@@ -38,8 +38,12 @@ class Weights:
             if not (name.endswith(INT8_SCALE) or name.startswith(SPLIT))
         }
 
+    def seen_digests(self) -> set[int]:
+        return self.digests("train") | self.digests("validation") | self.digests("earlier")
+
     def digests(self, part: str) -> set[int]:
-        """Of the images that were in `train`, `validation` or `test`."""
+        """Of the files in `train`, `validation` or `test`, or that `earlier` runs learned from;
+        or of the `names` of all that were learned from."""
         with safe_open(self.path, "numpy") as file:
             recorded = SPLIT + part in file.keys()  # noqa: SIM118 (it is not a mapping)
             return set(file.get_tensor(SPLIT + part).tolist()) if recorded else set()

@@ -95,6 +95,10 @@ class WeightsInfo(Record):
         return self
 
     @property
+    def legend(self) -> dict[int, LandClass]:
+        return dict(enumerate(self.classes, 1))
+
+    @property
     def outputs(self) -> int:
         return len(self.classes) + self.cloud_output
 

@@ -1,18 +1,21 @@
 """From a band's values to the grey levels that a network takes, in training and mapping alike."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-import cv2
 import numpy as np
 
 from rsmap.weights.info import Scaling, Units
 
 MARGIN = 0.1
 """Room beyond a sample's range, as a share of it, for brighter and darker scenes."""
+MAX_RATIO = 5
+"""No two scenes in the same units differ by this much in every band."""
 
 
 def grey_levels(planes: Iterable[np.ndarray], scaling: Scaling) -> np.ndarray:
     """Float planes, one for each band of the weights, to (bands, rows, columns) bytes."""
+    import cv2  # slow to import, and `inspect` needs only the checks below
+
     levels = []
     for band, plane in enumerate(planes):
         low, high = scaling.span(band)
@@ -30,3 +33,36 @@ def fitted_scaling(pixels: np.ndarray, units: Units) -> Scaling:
     levels = grey_levels(pixels[:, None].astype(np.float32), plain)[:, 0]
     mean, std = levels.mean(1).round(2).tolist(), levels.std(1).clip(1).round(2).tolist()
     return plain.model_copy(update={"mean": tuple(mean), "std": tuple(std)})
+
+
+def usual_values(scaling: Scaling) -> tuple[np.ndarray, np.ndarray]:
+    """Each band's mean and standard deviation in the training data, in its own units."""
+    low, high = np.array(scaling.ranges).T
+    step = (high - low) / 255
+    return low + step * scaling.mean, step * scaling.std
+
+
+def holds_zero(scaling: Scaling) -> bool:
+    """Whether 0 was a real value in every band of the training data, and so is no gap."""
+    low, high = np.array(scaling.ranges).T
+    return bool((low + (high - low) * (MARGIN + 0.001) / (1 + 2 * MARGIN) <= 0.002 * high).all())
+
+
+def misfit(pixels: np.ndarray, bands: Sequence[str], scaling: Scaling, strict: bool) -> str | None:
+    """How a sample of (bands, pixels) values is unlike the training data, if it is.
+
+    With `strict`, values are also doubted that ground of a single kind could have.
+    """
+    if not (scaling.ranges and pixels.size):
+        return None
+    mean, std = usual_values(scaling)
+    ratios = np.hypot(pixels.mean(1), pixels.std(1)) / np.hypot(mean, std)
+    darkest, brightest = np.percentile(pixels, (1, 99), axis=1)
+    one_sided = max(np.mean(darkest > mean), np.mean(brightest < mean)) > 0.5
+    if ratios.max() < 1 / MAX_RATIO or ratios.min() > MAX_RATIO or (strict and one_sided):
+        band = int(np.abs(np.log(ratios.clip(1e-30))).argmax())
+        return (
+            f"has values of {darkest[band]:.4g} to {brightest[band]:.4g} in band {bands[band]}, "
+            f"and the weights learned from values of about {mean[band]:.4g}"
+        )
+    return None

@@ -5,12 +5,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import rasterio
 from helpers import class_folders, reflectance, tiny_recipe, write_raster
 
 import rsmap
 from rsmap.errors import SceneError
 from rsmap.training import loop
-from rsmap.training.recipe import read_recipe
+from rsmap.training.reader import read_bands
+from rsmap.training.recipe import Data, read_recipe
 
 SQUARES = np.kron([[1, 2], [4, 3]], np.ones((32, 32), int))
 EXPECTED = np.array([0, 2, 1, 3, 4])[SQUARES]
@@ -88,8 +90,10 @@ def test_numbers_in_other_units_are_refused(by_place):
     with pytest.raises(SceneError, match="same units"):
         mapped(scene(gain=1e3), by_place)
     assert np.array_equal(mapped(Path("scene.tif"), by_place, scale=10), EXPECTED)
-    with pytest.raises(SceneError, match="states an offset"):
-        mapped(scene(shift=1000, scale=1e-4, offset=-0.1), by_place)
+    for other in ({"gain": 2500}, {"shift": 1500}, {"scale": 1e-4}):
+        with pytest.raises(SceneError, match="same units"):
+            mapped(scene(**other), by_place)
+    assert np.array_equal(mapped(scene(shift=1500), by_place, offset=-1500), EXPECTED)
 
 
 def test_a_gap_in_any_band_is_nodata(by_place):
@@ -98,3 +102,23 @@ def test_a_gap_in_any_band_is_nodata(by_place):
     found = mapped(write_five("scene.tif", values, nodata=0), by_place)
     assert not found[:5].any()
     assert np.array_equal(found[5:], EXPECTED[5:])
+
+
+def test_training_reads_tags_as_mapping_does():
+    picture = np.arange(3, dtype=np.uint8)[:, None, None].repeat(4, 1).repeat(4, 2) * 51
+    write_raster("bgr.tif", picture, colours=["blue", "green", "red"], photometric="minisblack")
+    assert read_bands(Path("bgr.tif"), Data()).values[:, 0, 0] == pytest.approx([0.4, 0.2, 0])
+    write_raster("deep.png", picture.astype(np.uint16) + 1000, driver="PNG")
+    assert read_bands(Path("deep.png"), Data()).values[:, 0, 0].tolist() == [1000, 1051, 1102]
+    with rasterio.open(scene(names=NAMES), "r+") as file:
+        file.scales = (1e-4,) * 4 + (1,)
+    assert read_bands(Path("scene.tif"), Data()).values.max() < 1
+
+
+def test_zero_is_data_where_it_was_in_training(tmp_path):
+    def write(path, values):
+        return write_raster(path, (values[:1] - 0.03).clip(0).astype(np.float32))
+
+    data = class_folders("data", suffix=".tif", write=write)
+    loop.train(data, Path("w"), read_recipe(tiny_recipe()))
+    assert mapped(write("scene.tif", reflectance(SQUARES)), "w").all()

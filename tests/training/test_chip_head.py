@@ -155,11 +155,14 @@ def test_each_papers_recipe_builds_its_own_network(path):
         ("--epochs 0", "epochs"),
         ("--head dense --epochs 3", "need head"),
         ("--epochs 1 --steps 1", "either steps or epochs"),
-        ("--scale 0.001 --bands a=1,b=2", "red, green and blue"),
+        ("--scale 0.1", "reflectances of"),
+        ("--sensor sentinel2", "does not name its bands"),
         ("--recipe loop.toml", "extends itself"),
     ],
 )
 def test_faulty_options_are_named(command, words, message):
     Path("loop.toml").write_text('extends = "loop.toml"')
-    status, _, notes = command("train", class_folders("data"), "-o", "w", *words.split())
+    status, _, notes = command(
+        "train", class_folders("data"), "--ground-size", 1, "-o", "w", *words.split()
+    )
     assert (status, message in notes) == (2, True)

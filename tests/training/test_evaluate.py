@@ -80,6 +80,8 @@ def test_new_images_are_scored_without_those_trained_on(evaluate, trained):
     recipe = read_recipe(trained / "r", {"data": {"ground_size": 10}})
     seen = plan_training(trained / "data", recipe).split["train"][0].path
     class_folders("new", count=3, side=50, seed=5)
+    for path in Path("new").glob("*/*.png"):
+        path.rename(path.with_stem(f"new{path.stem}"))
     shutil.copy(seen, Path("new", seen.parent.name, "seen.png"))
     summary = evaluate("new")
     assert (summary["images"], summary["overall_accuracy"]) == (12, 1)
@@ -87,7 +89,17 @@ def test_new_images_are_scored_without_those_trained_on(evaluate, trained):
 
 def test_the_training_data_in_another_format_is_refused(evaluate):
     assert "another format" in evaluate(class_folders("data", suffix=".jpg"))
+    assert "another format" in evaluate(class_folders("split/test", 3, suffix=".bmp").parent)
     assert not Path("w0_evaluation").exists()
+
+
+def test_what_an_earlier_run_learned_from_is_not_scored(command, trained):
+    for path in class_folders("more", seed=7).glob("*/*.png"):
+        path.rename(path.with_stem(f"new{path.stem}"))
+    words = "train more --ground-size 10 --steps 1 -o second --recipe"
+    command(*words.split(), trained / "r", "--start", trained / "w0")
+    printed = command("evaluate", trained / "data", "--weights", "second", "--json")[1]
+    assert json.loads(printed)["images"] == 8
 
 
 def test_repeats_give_a_mean_and_a_deviation(evaluate, trained):

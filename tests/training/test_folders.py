@@ -44,6 +44,8 @@ def test_an_archive_works_as_it_unpacks():
     shutil.copytree(root, "download/__MACOSX/LandUse")
     for litter in ("../readme.txt", "forest/Thumbs.db", "forest/._0.png"):
         (root / litter).write_text("litter")
+    Path("download/w_explained").mkdir()
+    Path("download/w_explained/grad_cam.png").write_text("from rsmap explain")
     (root / "forest" / "9.png").rename(root / "forest" / "9.PNG")
     found = plan("download")
     assert [land.name for land in found.info.classes] == ["field", "forest", "town", "water"]
@@ -51,12 +53,16 @@ def test_an_archive_works_as_it_unpacks():
 
 
 def test_split_folders_stand_however_they_are_spelt():
-    for seed, (name, count) in enumerate({"Train": 5, "val": 2, "TEST": 3}.items()):
+    for seed, (name, count) in enumerate({"train_set": 5, "val": 2, "TEST": 3}.items()):
         class_folders(f"data/{name}", count, seed=seed)
     Path("data/TEST/forest").rename("data/TEST/Forest")
     split = plan("data").split
     folders = {part: [i.path.parts[1] for i in images] for part, images in split.items()}
-    assert folders == {"train": ["Train"] * 20, "validation": ["val"] * 8, "test": ["TEST"] * 12}
+    assert folders == {
+        "train": ["train_set"] * 20,
+        "validation": ["val"] * 8,
+        "test": ["TEST"] * 12,
+    }
 
 
 @pytest.mark.parametrize("suffix", [".jpg", ".png", ".tif"])

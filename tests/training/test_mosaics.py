@@ -108,7 +108,7 @@ def test_a_second_run_extends_the_recipe_and_starts_from_the_first(data):
         np.testing.assert_allclose(tensor, first.tensors()[name], atol=1e-6)
     # Another seed would validate on images that the first run trained on.
     Path("other.toml").write_text('extends = "recipe.toml"\nseed = 1')
-    with pytest.raises(TrainingError, match="another network, rank or split"):
+    with pytest.raises(TrainingError, match="another trunk or split"):
         loop.train(data, Path("third"), read_recipe(Path("other.toml")), device="cpu", start=first)
 
 

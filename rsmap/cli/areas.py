@@ -1,0 +1,43 @@
+"""`rsmap areas`"""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import rsmap
+from rsmap.cli import options
+
+ROWS_SHOWN = 20
+
+
+def areas(
+    land_map: options.Map,
+    zones: Annotated[str, Option(help="Parcels or districts: polygons in any format and CRS.")],
+    field: Annotated[
+        str | None, Option(help="The one field to keep as each zone's name. [default: all]")
+    ] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="A .csv or .gpkg. [default: <stem>_zones.csv]")
+    ] = None,
+    overwrite: options.Overwrite = False,
+    as_json: options.AsJson = False,
+) -> None:
+    """Tabulate a map's hectares by class for each zone.
+
+    \b
+    Example:
+      rsmap areas virginia_rsmap/virginia_landcover.tif --zones parcels.gpkg
+    """
+    from rsmap.cli.terminal import print_table
+
+    found = rsmap.zone_areas(land_map, zones, field=field)
+    path, rows = found.save(output, overwrite=overwrite), found.rows()
+    if as_json:
+        print(json.dumps({"file": str(path), "zones": rows}))
+        return
+    first, shown = next(iter(found.identifiers)), [n for n, x in found.hectares.items() if x.any()]
+    lines = [(row[first], *(f"{row[name]:,.2f}" for name in shown)) for row in rows[:ROWS_SHOWN]]
+    print_table([(first, *shown), *lines], "<" + ">" * len(shown))
+    print(f"\nWrote {path}, with a row for each zone: {len(rows):,}.")

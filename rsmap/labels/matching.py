@@ -1,0 +1,125 @@
+"""Two legends as one: by their names, and by the pairs that the user gives."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from rsmap.errors import LabelError
+from rsmap.labels.raster import ClassRaster
+from rsmap.labels.vector import ClassLayer
+from rsmap.legend import name_key
+from rsmap.mapping.regions import components
+from rsmap.tables import read_table
+from rsmap.weights.info import LandClass
+
+Match = str | Path | Mapping[str, str | int] | None
+COLUMNS = {
+    "first": ("map", "mapclass", "mapped", "predicted", "before", "from"),
+    "second": ("reference", "referenceclass", "ref", "truth", "after", "to"),
+    "name": ("group", "name"),
+}
+IGNORE = "ignore"
+
+
+@dataclass(frozen=True)
+class Side:
+    name: str
+    classes: Sequence[LandClass]
+    values: Mapping[int, int]
+    """Numbers that the user may give in place of names, and their classes' codes from 1."""
+
+    @classmethod
+    def of(cls, source: ClassRaster | ClassLayer) -> "Side":
+        return cls(
+            source.name, source.classes, source.codes if isinstance(source, ClassRaster) else {}
+        )
+
+    def find(self, text: str) -> int | None:
+        names = {name_key(land.name): code for code, land in enumerate(self.classes, 1)}
+        numbers = {str(value): code for value, code in self.values.items()}
+        return (numbers | names).get(name_key(text))
+
+
+@dataclass(frozen=True)
+class Matching:
+    classes: tuple[LandClass, ...]
+    first: np.ndarray
+    """For each code of the first legend, its code in `classes`, or 0 for none."""
+    second: np.ndarray
+
+
+def match_legends(first: Side, second: Side, match: Match) -> Matching:
+    """Classes that are paired, even through others, become one. Each of `second` needs a pair."""
+    count = len(first.classes)
+    links, names, ignored, alone = [], {}, set[int](), set[int]()
+    for one, other, name in _pairs(match, first):
+        left, right = first.find(one), second.find(other)
+        if left is None and name_key(one) not in ("", IGNORE):
+            listed = ", ".join(land.name for land in first.classes)
+            raise LabelError(f"--match names '{one}', which {first.name} lacks. It has: {listed}.")
+        if left and right:
+            links.append((left - 1, count + right - 1))
+        elif right:
+            (ignored if one else alone).add(count + right - 1)
+        if name and (left or right):
+            names[left - 1 if left else count + (right or 0) - 1] = name
+    settled = {place for link in links for place in link} | ignored | alone
+    for place, land in enumerate(second.classes, count):
+        same = [
+            n for n, own in enumerate(first.classes) if name_key(own.name) == name_key(land.name)
+        ]
+        if same and place not in settled:
+            links.append((same[0], place))
+        elif place not in settled:
+            raise LabelError(_no_pair(first, second, land.name))
+
+    ends = np.array(links, int).reshape(-1, 2)
+    every = [*first.classes, *second.classes]
+    groups = components(ends[:, 0], ends[:, 1], len(every))
+    classes, codes = [], np.zeros(len(every), np.uint8)
+    for group in dict.fromkeys(
+        groups[place] for place in range(len(every)) if place not in ignored
+    ):
+        members = np.flatnonzero(groups == group).tolist()
+        sides = [[every[m].name for m in members if (m < count) == is_first] for is_first in (1, 0)]
+        # The side that has one real name for the group names it.
+        fitting = [side[0] for side in sides if len(side) == 1 and not side[0].isdecimal()]
+        chosen = [names[member] for member in members if member in names]
+        name = (chosen or fitting or [" + ".join(sides[0] or sides[1])])[0]
+        classes.append(LandClass(name=name, colour=every[members[0]].colour))
+        codes[members] = len(classes)
+    return Matching(tuple(classes), np.append(0, codes[:count]), np.append(0, codes[count:]))
+
+
+def _pairs(match: Match, first: Side) -> Iterable[tuple[str, str, str]]:
+    """A class of each legend, and any name for the two."""
+    if match is None or isinstance(match, Mapping):
+        return [(str(one), str(other), "") for one, other in (match or {}).items()]
+    if match == "codes":
+        return [
+            (first.classes[code - 1].name, str(value), "") for value, code in first.values.items()
+        ]
+    if isinstance(match, str) and "=" in match and not Path(match[:255]).is_file():
+        entries = [entry for entry in re.split(r"[,;\n]", match) if entry.strip()]
+        if faulty := [entry for entry in entries if entry.count("=") != 1]:
+            raise LabelError(
+                f"--match takes pairs such as sea=water,town=built, not '{faulty[0]}'."
+            )
+        return [(entry.split("=")[0].strip(), entry.split("=")[1], "") for entry in entries]
+    table = read_table(Path(match), COLUMNS, ["first", "second"])
+    return zip(table.column("first"), table.column("second"), table.column("name"), strict=True)
+
+
+def _no_pair(first: Side, second: Side, name: str) -> str:
+    codes = " If the two number their classes alike, pass --match codes." * name.isdecimal()
+    listed = ", ".join(land.name for land in first.classes[:12]) + ", ..." * (
+        len(first.classes) > 12
+    )
+    return (
+        f"{second.name} has the class '{name}', which {first.name} lacks (it has {listed}). Pair it, "
+        f"as in --match '{first.classes[0].name}={name}'; '={name}' keeps it apart, and "
+        f"'{IGNORE}={name}' leaves it out.{codes}"
+    )

@@ -1,0 +1,149 @@
+"""A raster of class codes: a map from rsmap, or labels or a reference from anywhere."""
+
+import json
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from rsmap.choices import LEGEND_TAG, MAX_CLASSES
+from rsmap.errors import LabelError
+from rsmap.grid import Box, Grid
+from rsmap.labels.classes import make_legend
+from rsmap.labels.legend_file import Entry, styled_entries
+from rsmap.mapping.regions import Runs
+from rsmap.scene.addresses import address_of, file_name
+from rsmap.scene.file import FileRaster
+from rsmap.scene.sample import is_fill
+from rsmap.weights.info import LandClass
+
+log = logging.getLogger(__name__)
+
+TILE = 1024
+MAP_ENDING = "_landcover"
+
+
+@dataclass(frozen=True)
+class ClassRaster:
+    raster: FileRaster
+    grid: Grid
+    """The grid that it is read on, which may not be its own."""
+    classes: tuple[LandClass, ...]
+    codes: dict[int, int]
+    """Each value in the file, and its class's place in `classes` from 1."""
+
+    @property
+    def name(self) -> str:
+        return self.raster.name
+
+    @property
+    def stem(self) -> str:
+        return Path(file_name(self.raster.address)).stem.removesuffix(MAP_ENDING)
+
+    def tiles(self) -> Iterator[Box]:
+        return _tiles(self.raster, self.grid)
+
+    def read(self, box: Box) -> np.ndarray:
+        """Places in `classes` from 1, and 0 where there is no class."""
+        values, valid = _read(self.raster, self.grid, box)
+        if values.dtype.kind == "u" and values.itemsize <= 2:
+            codes = self._lookup[values]
+        else:
+            known, places = np.array(sorted(self.codes.items())).T
+            nearest = np.searchsorted(known, values).clip(0, len(known) - 1)
+            codes = np.where(known[nearest] == values, places[nearest], 0).astype(np.uint8)
+        if (strange := valid & (codes == 0) & (values != 0)).any():
+            raise LabelError(
+                f"{self.name} has the value {values[strange][0]}, which its legend lacks."
+            )
+        return codes * valid
+
+    @cached_property
+    def _lookup(self) -> np.ndarray:
+        table = np.zeros(1 << 16, np.uint8)
+        for value, code in self.codes.items():
+            table[value % len(table)] = code
+        return table
+
+    def hectares_in(self, codes: np.ndarray, box: Box, count: int) -> np.ndarray:
+        """On the ellipsoid, for each of `count` codes of an array that covers `box`."""
+        runs = Runs.of(codes)
+        return np.bincount(runs.codes, runs.hectares(self.grid.part(box)), count)
+
+    @cached_property
+    def hectares(self) -> np.ndarray:
+        """Of each class, in the order of `classes`."""
+        count = len(self.classes) + 1
+        return np.sum([self.hectares_in(self.read(b), b, count) for b in self.tiles()], axis=0)[1:]
+
+
+def open_classes(
+    source: str | os.PathLike[str], grid: Grid | None = None, legend: Sequence[Entry] = ()
+) -> ClassRaster:
+    """A raster, or the folder of a result. Only the part of it on `grid` is looked at."""
+    if Path(source).is_dir():
+        maps = sorted(Path(source).glob(f"*{MAP_ENDING}.tif")) or sorted(
+            Path(source).glob("change.tif")
+        )
+        if len(maps) != 1:
+            raise LabelError(f"{source} holds {len(maps)} maps from rsmap. Give one map's file.")
+        source = maps[0]
+    raster = FileRaster(address_of(source), expand_palette=False)
+    header = raster.header
+    if len(header.bands) > 1 or header.bands[0].name == "confidence":
+        raise LabelError(f"{raster.name} is not a map, which has one band of class codes.")
+    grid = grid or header.grid
+    if LEGEND_TAG in header.tags:
+        own = [
+            Entry(str(e["code"]), e["name"], e["colour"])
+            for e in json.loads(header.tags[LEGEND_TAG])
+        ]
+        values = [entry.value for entry in own]
+    else:
+        own = styled_entries(Path(raster.address))
+        values = _values(raster, grid, names_zero=any(entry.value == "0" for entry in legend))
+        if not own and (palette := raster.colours()) is not None:
+            own = [Entry(v, v, "#" + palette[:3, int(v)].tobytes().hex()) for v in values]
+    classes, codes = make_legend(raster.name, dict.fromkeys(values, 1), own, legend)
+    if not classes:
+        raise LabelError(f"{raster.name} has no class on the ground in question.")
+    return ClassRaster(raster, grid, classes, {int(value): code for value, code in codes.items()})
+
+
+def _values(raster: FileRaster, grid: Grid, names_zero: bool) -> list[str]:
+    """The codes that occur. 0 is no class unless the file has another nodata value."""
+    found = np.empty(0)
+    for box in _tiles(raster, grid):
+        values, valid = _read(raster, grid, box)
+        starts = Runs.of(values).starts
+        found = np.union1d(found, values.ravel()[starts][valid.ravel()[starts]])
+        if len(found) > MAX_CLASSES + 1 or (found % 1).any():
+            raise LabelError(
+                f"{raster.name} is not a map of up to {MAX_CLASSES} whole-numbered classes."
+            )
+    if 0 in found and not names_zero and raster.header.bands[0].nodata is None:
+        log.info("0 in %s is taken as no class. If it is one, name it in --legend.", raster.name)
+        found = found[found != 0]
+    return [str(int(value)) for value in found]
+
+
+def _tiles(raster: FileRaster, grid: Grid) -> Iterator[Box]:
+    """Those of a grid that the raster may reach."""
+    own = raster.header.grid
+    is_larger = own.height * own.width * np.prod(
+        own.ground_size
+    ) > 25 * grid.height * grid.width * np.prod(grid.ground_size)
+    # The corners of a continent's map may have no place in a scene's CRS.
+    box = grid.box if is_larger else own.footprint_in(grid).clip(grid.box)
+    return iter(()) if box.empty else box.split(TILE, TILE)
+
+
+def _read(raster: FileRaster, grid: Grid, box: Box) -> tuple[np.ndarray, np.ndarray]:
+    values = raster.read([0], grid, box)[0]
+    valid = ~is_fill(values, raster.header.bands[0].nodata)
+    kept = raster.read_mask(grid, box)
+    return values, valid if kept is None else valid & kept
