@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from rsmap.measure.zones import zone_areas
     from rsmap.models import create_model
     from rsmap.result import Result
+    from rsmap.teaching.teach import teach
 
 __version__ = "0.1.0"
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "create_model",
     "inspect",
     "sample",
+    "teach",
     "zone_areas",
 ]
 
@@ -36,6 +38,7 @@ _HOMES = {
     "create_model": "models",
     "inspect": "api",
     "sample": "accuracy.sampling",
+    "teach": "teaching.teach",
     "zone_areas": "measure.zones",
 }
 

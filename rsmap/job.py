@@ -13,7 +13,7 @@ from rsmap.grid import Grid, Upright
 from rsmap.options import Options
 from rsmap.runtime import Network
 from rsmap.runtime.devices import choose_device
-from rsmap.scene import Scene, open_scene
+from rsmap.scene import Needs, Scene, open_scene
 from rsmap.scene.product import Finding
 from rsmap.scene.zones import RasterMask, Shapes, read_aoi, read_mask
 from rsmap.weights import registry
@@ -113,7 +113,8 @@ def open_for_mapping(source: Any, options: Options) -> tuple[Scene, Weights | No
         max(info.ground_size, info.training.ground_size or 0) if info else registry.COARSEST_SHIPPED
     )
     coarsest = size * registry.MAX_ENLARGEMENT
-    return open_scene(source, options, coarsest, info), weights
+    needs = Needs(info.bands, info.scaling.raw, info.scaling) if info else Needs()
+    return open_scene(source, options, coarsest, needs), weights
 
 
 def plan_job(scene: Scene, weights: Weights | None, options: Options) -> Job:

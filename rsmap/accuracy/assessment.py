@@ -19,7 +19,7 @@ from rsmap.grid import Box
 from rsmap.labels import read_labels
 from rsmap.labels.matching import Match, Matching, Side, match_legends
 from rsmap.labels.raster import TILE, ClassRaster, open_classes
-from rsmap.labels.vector import CONFLICT, ClassLayer, PlacedLabels, note_left_out
+from rsmap.labels.vector import CONFLICT, ClassLayer, PlacedLabels
 from rsmap.scene.zones import read_mask
 from rsmap.tables import column_key, parse_number
 
@@ -53,8 +53,7 @@ def assess(
             raise LabelError(
                 f"{labels.name} lies off the map. Check its CRS, and which of x and y is which."
             )
-        off = np.setdiff1d(np.flatnonzero(labels.codes), placed.owners)
-        note_left_out(labels.layer, off, "off the map")
+        labels.note_all_but(placed.owners, "off the map")
         if not shapely.get_dimensions(placed.parts).any():
             return comparison.at_points(labels, placed, probability_sample)
     if probability_sample:

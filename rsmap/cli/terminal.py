@@ -36,12 +36,16 @@ def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
         yield show
 
 
-def print_table(rows: Sequence[Sequence[str]], align: str, file: TextIO | None = None) -> None:
+def table_lines(rows: Sequence[Sequence[str]], align: str) -> Iterator[str]:
     """Plain columns, each aligned `<` or `>`, that never wrap: paths stay whole for copying."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         cells = zip(row, align, widths, strict=True)
-        print("  ".join(f"{cell:{side}{width}}" for cell, side, width in cells).rstrip(), file=file)
+        yield "  ".join(f"{cell:{side}{width}}" for cell, side, width in cells).rstrip()
+
+
+def print_table(rows: Sequence[Sequence[str]], align: str, file: TextIO | None = None) -> None:
+    print(*table_lines(rows, align), sep="\n", file=file)
 
 
 def print_findings(findings: Sequence[tuple[str, str, str]], file: TextIO | None = None) -> None:

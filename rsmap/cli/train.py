@@ -1,96 +1,149 @@
 """`rsmap train`"""
 
 import json
+import math
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Context, Option
+from typer import Argument, Context, Option
 
+import rsmap
 from rsmap.choices import Head, ModelName, TrainingPrecision
 from rsmap.cli import options
+from rsmap.errors import OptionError
 from rsmap.files import check_free
+
+FOR_LABELS = "field", "legend", "crs", "nodata", "mask", "mosaic"
+FOR_FOLDERS = "recipe", "head", "epochs", "train_share", "precision", "workers"
 
 
 def train(
     context: Context,
-    data: options.ClassFolders,
+    data: Annotated[
+        list[str], Argument(help="One or more scenes with --labels, or a folder of class folders.")
+    ],
     output: Annotated[Path, Option("--output", "-o", help="The weights file to write.")],
-    recipe: Annotated[
-        Path | None, Option(help="A TOML recipe, such as those in workflows/. Options override it.")
+    labels: Annotated[
+        list[str] | None, Option(help="Polygons, points or a raster of your classes on the scenes.")
     ] = None,
-    ground_size: options.GroundSize = None,
+    field: options.Field = None,
+    legend: options.Legend = None,
+    crs: options.Crs = None,
     model: Annotated[
         ModelName | None, Option(case_sensitive=False, help="The network. [default: fg_swin_kan]")
     ] = None,
-    head: Annotated[
-        Head | None,
-        Option(case_sensitive=False, help="One label a chip, or cells within it. [default: chip]"),
-    ] = None,
-    epochs: Annotated[float | None, Option(help="Passes over the training images.")] = None,
+    start: Annotated[str | None, Option(help="Weights to go on from.")] = None,
     steps: Annotated[
-        int | None, Option(help="Steps of the optimiser, in place of --epochs.")
+        int | None, Option(help="Steps of the optimiser. With --labels, fine-tune for this many.")
     ] = None,
-    train_share: Annotated[
-        float | None, Option(help="The rest is kept for `rsmap evaluate`. [default: 0.8]")
-    ] = None,
+    ground_size: options.GroundSize = None,
     seed: Annotated[int | None, Option(help="Of the split and of training. [default: 0]")] = None,
     bands: options.ImageBands = None,
     sensor: options.Sensor = None,
     scale: options.Scale = None,
     offset: options.Offset = None,
-    start: Annotated[Path | None, Option(help="Weights from an earlier run to go on from.")] = None,
+    nodata: options.Nodata = None,
+    mask: options.Mask = None,
+    mosaic: options.Mosaic = False,
+    recipe: Annotated[
+        Path | None, Option(help="A TOML recipe, such as those in workflows/. Options override it.")
+    ] = None,
+    head: Annotated[
+        Head | None,
+        Option(case_sensitive=False, help="One label a chip, or cells within it. [default: chip]"),
+    ] = None,
+    epochs: Annotated[float | None, Option(help="Passes over the class folders.")] = None,
+    train_share: Annotated[
+        float | None, Option(help="The rest is kept for `rsmap evaluate`. [default: 0.8]")
+    ] = None,
     device: options.Device = "auto",
     precision: Annotated[
-        TrainingPrecision, Option(case_sensitive=False, help="auto is mixed where that is faster.")
-    ] = "auto",
-    workers: Annotated[int, Option(help="GPUs or CPU processes that share each batch.")] = 1,
+        TrainingPrecision | None,
+        Option(case_sensitive=False, help="[default: mixed where that is faster]"),
+    ] = None,
+    workers: Annotated[
+        int | None, Option(min=1, help="GPUs or CPU processes that share each batch. [default: 1]")
+    ] = None,
     overwrite: options.Overwrite = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """Train weights on class folders. An interrupted run goes on when it is started again.
+    """Teach your own classes from labels on a scene, or train on class folders.
 
     \b
-    Example:
+    Examples:
+      rsmap train scene.tif --labels labels.gpkg --field class -o mine.safetensors
       rsmap train UCMerced_LandUse --ground-size 0.3 -o mine.safetensors
     """
+    given = {name: x for name, x in context.params.items() if x is not None and x is not False}
+    if misplaced := [name for name in (FOR_FOLDERS if labels else FOR_LABELS) if name in given]:
+        needs = "is for class folders, not for --labels" if labels else "needs --labels"
+        raise OptionError(f"--{misplaced[0].replace('_', '-')} {needs}.")
+    if not labels and (len(data) > 1 or Path(data[0]).is_file()):
+        raise OptionError(
+            "Give one folder of class folders, or pass --labels to teach from a scene."
+        )
+    report, lines = (_teach if labels else _train)(context, given, output)
+    print(json.dumps({"weights": str(output), **report}) if as_json else "\n".join(lines))
+
+
+def _pick(given: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {name: given[name] for name in names if name in given}
+
+
+def _teach(
+    context: Context, given: dict[str, Any], output: Path
+) -> tuple[dict[str, Any], list[str]]:
+    from rsmap.cli.terminal import progress_bar, table_lines
+
+    settings = options.image_options(context) | _pick(given, *FOR_LABELS, "model", "device")
+    settings |= _pick(given, "steps", "seed", "overwrite") | {"weights": given.get("start")}
+    with progress_bar() as show:
+        confusion = rsmap.teach(given["data"], given["labels"], output, progress=show, **settings)
+    figures, counts = confusion.by_class(), confusion.counts.sum(1).tolist()
+    classes = [
+        {"class_id": code + 1, "class_name": name, "pixels": counts[code]}
+        | {
+            label: figures[key][code]
+            if counts[code] and not math.isnan(figures[key][code])
+            else None
+            for label, key in (("users_accuracy", "precision"), ("producers_accuracy", "recall"))
+        }
+        for code, name in enumerate(confusion.names)
+    ]
+    rows: list[tuple[str, ...]] = [("code", "class", "held-out pixels", "user's", "producer's")]
+    for code, name, pixels, *shares in (row.values() for row in classes):
+        shown = ("not measured" if x is None else f"{x:.1%}" for x in shares)
+        rows.append((str(code), str(name), f"{pixels:,}", *shown))
+    lines = [*table_lines(rows, "><>>>"), ""]
+    scores = {"validation_accuracy": round(confusion.overall, 4)} if any(counts) else {}
+    lines += [f"Accuracy on held-out labelled ground: {x:.1%}" for x in scores.values()]
+    lines += ["To measure a class, label it in two or more places apart."] * (not all(counts))
+    return {"scores": scores, "classes": classes}, [*lines, f"Wrote {output}"]
+
+
+def _train(
+    context: Context, given: dict[str, Any], output: Path
+) -> tuple[dict[str, Any], list[str]]:
     from rsmap.cli.terminal import progress_bar
     from rsmap.training.curves import curve_paths
     from rsmap.training.recipe import read_recipe
     from rsmap.weights.file import read_weights
 
-    images = options.image_options(context) | _given(train_share=train_share)
-    length = _given(epochs=epochs, steps=steps)
-    settings = read_recipe(
-        recipe, _given(model=model, head=head, seed=seed, data=images, schedule=length)
-    )
-    earlier = read_weights(start) if start else None
+    changes = _pick(given, "model", "head", "seed")
+    changes["data"] = options.image_options(context) | _pick(given, "train_share")
+    changes["schedule"] = _pick(given, "epochs", "steps")
+    recipe = read_recipe(Path(given["recipe"]) if "recipe" in given else None, changes)
+    start = read_weights(Path(given["start"])) if "start" in given else None
     for path in (output, *curve_paths(output)):
-        check_free(path, overwrite)
+        check_free(path, "overwrite" in given)
 
     from rsmap.training import loop
 
     with progress_bar() as show:
+        settings = _pick(given, "device", "precision", "workers")
         info = loop.train(
-            data,
-            output,
-            settings,
-            device=device,
-            precision=precision,
-            workers=workers,
-            start=earlier,
-            progress=show,
+            Path(given["data"][0]), output, recipe, start=start, progress=show, **settings
         )
-    if as_json:
-        print(
-            json.dumps(
-                {"weights": str(output), "ground_size": info.ground_size, "scores": info.scores}
-            )
-        )
-        return
-    for name, score in info.scores.items():
-        print(f"{name.replace('_', ' ')}: {score}")
-    print(f"Wrote {output}, which maps at {info.ground_size:.3g} m a pixel.")
-
-
-def _given(**values: Any) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if value is not None}
+    lines = [f"{name.replace('_', ' ')}: {score}" for name, score in info.scores.items()]
+    lines.append(f"Wrote {output}, which maps at {info.ground_size:.3g} m a pixel.")
+    return {"ground_size": info.ground_size, "scores": info.scores}, lines

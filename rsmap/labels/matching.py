@@ -105,9 +105,7 @@ def _pairs(match: Match, first: Side) -> Iterable[tuple[str, str, str]]:
     if isinstance(match, str) and "=" in match and not Path(match[:255]).is_file():
         entries = [entry for entry in re.split(r"[,;\n]", match) if entry.strip()]
         if faulty := [entry for entry in entries if entry.count("=") != 1]:
-            raise LabelError(
-                f"--match takes pairs such as sea=water,town=built, not '{faulty[0]}'."
-            )
+            raise LabelError(f"--match takes pairs, as in a=x,b=y; not '{faulty[0]}'.")
         return [(entry.split("=")[0].strip(), entry.split("=")[1], "") for entry in entries]
     table = read_table(Path(match), COLUMNS, ["first", "second"])
     return zip(table.column("first"), table.column("second"), table.column("name"), strict=True)
@@ -119,7 +117,7 @@ def _no_pair(first: Side, second: Side, name: str) -> str:
         len(first.classes) > 12
     )
     return (
-        f"{second.name} has the class '{name}', which {first.name} lacks (it has {listed}). Pair it, "
-        f"as in --match '{first.classes[0].name}={name}'; '={name}' keeps it apart, and "
-        f"'{IGNORE}={name}' leaves it out.{codes}"
+        f"{second.name} has the class '{name}', which {first.name} lacks (it has {listed}). "
+        f"Pair it, as in --match '{first.classes[0].name}={name}'; '={name}' keeps it apart, "
+        f"and '{IGNORE}={name}' leaves it out.{codes}"
     )

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import shapely
 from affine import Affine
+from numpy.typing import ArrayLike
 from rasterio.features import rasterize
 
 from rsmap.errors import LabelError
@@ -39,6 +40,9 @@ class ClassLayer:
     @property
     def name(self) -> str:
         return self.layer.name
+
+    def note_all_but(self, features: ArrayLike, why: str) -> None:
+        _note_left_out(self.layer, np.setdiff1d(np.flatnonzero(self.codes), features), why)
 
     def on(self, grid: Grid) -> "PlacedLabels":
         labelled = only(self.layer.geometries, self.codes > 0)
@@ -72,10 +76,13 @@ class PlacedLabels:
         return (box for box in self.grid.box.split(TILE, TILE) if len(self._near(box)))
 
     def read(self, box: Box) -> np.ndarray:
-        return self.read_with_owners(box)[0]
+        return self._burn(box)[0]
 
-    def read_with_owners(self, box: Box) -> tuple[np.ndarray, np.ndarray]:
-        """Each pixel's code, and one of the features that cover it."""
+    def parts_at(self, box: Box) -> np.ndarray:
+        """For each labelled pixel, one of the parts that cover it."""
+        return self.parts[self._burn(box)[1]]
+
+    def _burn(self, box: Box) -> tuple[np.ndarray, np.ndarray]:
         near = self._near(box)
         if not len(near):
             return np.zeros(box.shape, np.uint8), np.zeros(box.shape, int)
@@ -88,9 +95,7 @@ class PlacedLabels:
             for order in (shapes, shapes[::-1])
         )
         codes = np.append(0, self.codes[near]).astype(np.uint8)
-        return np.where(codes[last] == codes[first], codes[last], CONFLICT), self.owners[near][
-            last - 1
-        ]
+        return np.where(codes[last] == codes[first], codes[last], CONFLICT), near[last - 1]
 
 
 def class_layer(layer: Layer, field: str | None, legend: Sequence[Entry]) -> ClassLayer:
@@ -103,14 +108,14 @@ def class_layer(layer: Layer, field: str | None, legend: Sequence[Entry]) -> Cla
             f"The field '{column}' of {layer.name} is empty. Fill it in, or pass --field."
         )
     shapeless = shapely.is_missing(layer.geometries) | shapely.is_empty(layer.geometries)
-    note_left_out(layer, np.flatnonzero(codes == 0), f"with nothing in '{column}'")
-    note_left_out(layer, np.flatnonzero(shapeless & (codes > 0)), "with no geometry")
+    _note_left_out(layer, np.flatnonzero(codes == 0), f"with nothing in '{column}'")
+    _note_left_out(layer, np.flatnonzero(shapeless & (codes > 0)), "with no geometry")
     if layer.mended:
         log.info("Invalid geometries in %s, mended: %d.", layer.name, layer.mended)
     return ClassLayer(layer, classes, codes * ~shapeless)
 
 
-def note_left_out(layer: Layer, features: np.ndarray, why: str) -> None:
+def _note_left_out(layer: Layer, features: np.ndarray, why: str) -> None:
     if len(features):
         rows = ", ".join(str(row + 1) for row in features[:5]) + ", ..." * (len(features) > 5)
         log.warning(

@@ -9,9 +9,11 @@ from rsmap.chips import Index
 from rsmap.choices import CELLS, CLOUD, NODATA, OUTSIDE_AOI
 from rsmap.grid import Box
 from rsmap.job import Job
+from rsmap.mapping import spectra
 from rsmap.mapping.resample import taps_matrix
-from rsmap.mapping.score import NO_EVIDENCE, STRIP_ROWS, ScoredBlock
+from rsmap.mapping.score import NO_EVIDENCE, STRIP_ROWS, ScoredBlock, read_pixels
 from rsmap.mapping.water import STEPS, water_odds
+from rsmap.scene.piece import VALID
 
 HANN = np.sin(np.pi * (np.arange(CELLS, dtype=np.float32) + 0.5) / CELLS) ** 2
 WINDOW = np.outer(HANN, HANN)
@@ -50,14 +52,34 @@ def label_tile(job: Job, tile: Box, blocks: Mapping[Index, ScoredBlock]) -> Labe
         np.ascontiguousarray((to_columns @ p.T).T)
         for p in _with_sums(job, _blend(job, cells, blocks))
     ]
+    evidence = _pixel_evidence(job, tile)
     for top in range(0, tile.shape[0], STRIP_ROWS):
         strip = slice(top, top + STRIP_ROWS)
         if valid[strip].any():
             rows = to_rows[strip]
-            found = _decide(job, [rows @ plane for plane in wide], cues[strip])
+            planes = [rows @ plane for plane in wide]
+            if evidence is not None and job.info.taught:
+                logits = spectra.combined(planes[: len(evidence)], evidence[:, strip])
+                planes[: len(evidence)] = (
+                    spectra.softmax(logits / job.info.taught.temperature) * planes[-2]
+                )
+            found = _decide(job, planes, cues[strip])
             for out, values in zip(labels, found, strict=True):
                 np.copyto(out[strip], values, where=valid[strip])
     return labels
+
+
+def _pixel_evidence(job: Job, tile: Box) -> np.ndarray | None:
+    """(classes, rows, columns) log-odds from the pixels' own bands, if the weights have such."""
+    if not job.info.taught or job.per_chip:
+        return None
+    head = spectra.PixelHead.of(job.network.weights.pixel_head)
+    zoom = job.info.taught.pixel_size / job.pixel_area**0.5
+    window = tile.grow(spectra.halo(zoom)).clip(job.grid.box)
+    values, state = read_pixels(job, window)
+    own = head.probabilities(spectra.standardised(values, job.info.scaling))
+    at = np.s_[:, *tile.within(window)]
+    return head.around(own, state == VALID, zoom)[at] + head.decisive(own[at])
 
 
 def _blend(job: Job, cells: Box, blocks: Mapping[Index, ScoredBlock]) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The first stage: read a block once, cut it into chips, and score those that hold data."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import cv2
@@ -30,20 +31,42 @@ class ScoredBlock(NamedTuple):
     backend: str = ""
 
 
+class CutBlock(NamedTuple):
+    cues: np.ndarray
+    places: Sequence[Index] = ()
+    chips: Sequence[np.ndarray] = ()
+    """Grey levels of the chips that hold data."""
+    real: Sequence[np.ndarray] = ()
+    """Where each holds the scene's own ground."""
+
+
 def score_block(job: Job, block: Index) -> ScoredBlock:
+    cues, places, chips, real = cut_chips(job, block)
+    shape = len(places), job.info.outputs, CELLS, CELLS
+    if not places:
+        return ScoredBlock(cues, [], np.empty(shape, np.float16))
+    backend = job.network.load()
+    scores = np.broadcast_to(backend.score(np.stack(chips)).transpose(0, 3, 1, 2), shape)
+    if job.per_chip:
+        scores = _one_label_each(job, scores, np.stack(real))
+    return ScoredBlock(
+        cues, list(places), scores.astype(np.float16, order="C"), backend.description
+    )
+
+
+def cut_chips(job: Job, block: Index) -> CutBlock:
     core, wanted = job.plan.core(block), job.wanted_chips(block)
-    no_scores = np.empty((0, job.info.outputs, CELLS, CELLS), np.float16)
     if not wanted.any():
-        return ScoredBlock(np.full(core.shape, OUTSIDE_AOI, np.uint8), [], no_scores)
+        return CutBlock(np.full(core.shape, OUTSIDE_AOI, np.uint8))
     cut = _bounding(wanted)
     rows, columns = (chips[part] for chips, part in zip(job.plan.chips_of(block), cut, strict=True))
     wanted = wanted[cut]
     down, across = job.plan.rows.to_network(rows), job.plan.columns.to_network(columns)
     box = Box.of(down.span, across.span)
-    pixels = _read(job, box)
+    pixels = read_pixels(job, box)
     cues = _cues(job, pixels, box, core)
     if not (pixels.state == VALID).any():
-        return ScoredBlock(cues, [], no_scores)
+        return CutBlock(cues)
 
     grey, valid = _network_image(job, pixels, box, down, across)
     del pixels
@@ -56,17 +79,8 @@ def score_block(job: Job, block: Index) -> ScoredBlock:
         cut = np.s_[top : top + CHIP, left : left + CHIP]
         if real[cut].any():
             cuts[rows[i], columns[j]] = cut
-    if not cuts:
-        return ScoredBlock(cues, [], no_scores)
-
-    backend = job.network.load()
-    scores = backend.score(
-        np.stack([fill_gaps(grey[:, *cut], valid[cut]) for cut in cuts.values()])
-    )
-    scores = np.broadcast_to(scores.transpose(0, 3, 1, 2), (len(cuts), *no_scores.shape[1:]))
-    if job.per_chip:
-        scores = _one_label_each(job, scores, np.stack([real[cut] for cut in cuts.values()]))
-    return ScoredBlock(cues, list(cuts), scores.astype(np.float16, order="C"), backend.description)
+    chips = [fill_gaps(grey[:, *cut], valid[cut]) for cut in cuts.values()]
+    return CutBlock(cues, list(cuts), chips, [real[cut] for cut in cuts.values()])
 
 
 def fill_gaps(chip: np.ndarray, valid: np.ndarray) -> np.ndarray:
@@ -94,7 +108,7 @@ def _bounding(mask: np.ndarray) -> tuple[slice, ...]:
     return tuple(slice(int(span[0]), int(span[-1]) + 1) for span in spans)
 
 
-def _read(job: Job, box: Box) -> Pixels:
+def read_pixels(job: Job, box: Box) -> Pixels:
     roles = [*job.info.bands, *["nir"] * job.uses_nir]
     stored = job.scene.read(roles, job.upright.stored_box(box), job.factor)
     pixels = Pixels(*map(job.upright.from_stored, stored))

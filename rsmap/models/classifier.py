@@ -71,10 +71,14 @@ class Classifier(nn.Module):
 
     def __init__(self, encoder: Encoder, head: Head, num_classes: int) -> None:
         super().__init__()
+        self.colours: nn.Module = nn.Identity()
         self.encoder = encoder
         self.head = (encoder.chip_head if head == "chip" else DenseHead)(
             encoder.channels, num_classes
         )
 
+    def stages(self, image: Tensor) -> list[Tensor]:
+        return self.encoder(self.colours(image))
+
     def forward(self, image: Tensor) -> Tensor:
-        return self.head(self.encoder(image))
+        return self.head(self.stages(image))

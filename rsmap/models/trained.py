@@ -7,6 +7,7 @@ from rsmap.errors import WeightsError
 from rsmap.models import create_model, load_trunk
 from rsmap.models.classifier import Classifier
 from rsmap.models.standardise import Standardise
+from rsmap.models.taught import make_taught
 from rsmap.weights.file import LOW_RANK_DOWN, LOW_RANK_UP, Weights
 from rsmap.weights.info import WeightsInfo
 
@@ -33,12 +34,16 @@ def as_cells(logits: Tensor) -> Tensor:
 
 
 def untrained_network(info: WeightsInfo) -> Classifier:
+    outputs, bands = info.outputs, len(info.bands)
+    if info.taught:
+        outputs, bands = info.taught.start_outputs, len(info.taught.colours.mean)
     try:
-        return create_model(
-            info.model, info.outputs, head=info.head, in_channels=len(info.bands), **info.options
+        network = create_model(
+            info.model, outputs, head=info.head, in_channels=bands, **info.options
         )
     except (TypeError, LookupError, ValueError) as error:
         raise WeightsError(f"{info.model} cannot take {info.options}: {error!r}.") from error
+    return make_taught(network, info)
 
 
 def load_scorer(weights: Weights) -> ChipScorer:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from rsmap.scene.product import Finding, Product
 from rsmap.scene.radiometry import choose_radiometry
 from rsmap.scene.raster import Header, check_size
 from rsmap.scene.sensors import band_key, sensor_named_in
-from rsmap.weights.info import Units, WeightsInfo
+from rsmap.weights.info import Scaling, Units
 from rsmap.weights.levels import holds_zero
 
 STRIP_PIXELS = 1 << 21
@@ -83,13 +83,18 @@ class Scene:
         return pixels
 
 
-def open_scene(source: Any, options: Options, coarsest: float, info: WeightsInfo | None) -> Scene:
-    """Work out what a scene is, for some weights or for any shipped ones, or refuse it.
+class Needs(NamedTuple):
+    """What some weights ask of a scene. The default is what every shipped one does."""
 
-    `coarsest` is the largest pixel, in metres.
-    """
-    needed = info.bands if info else RGB
-    raw = info is not None and info.scaling.raw
+    bands: tuple[str, ...] = RGB
+    raw: bool = False
+    scaling: Scaling | None = None
+    """Of the values that they learned from."""
+
+
+def open_scene(source: Any, options: Options, coarsest: float, needs: Needs) -> Scene:
+    """Work out what a scene is, or refuse it. `coarsest` is the largest pixel, in metres."""
+    needed, raw, scaling = needs
     products, stem = find_products(source, options.mosaic)
     alike: dict[Any, list[Product]] = defaultdict(list)
     for product in products:
@@ -110,8 +115,8 @@ def open_scene(source: Any, options: Options, coarsest: float, info: WeightsInfo
             _check_bands_meet(tile, choice)
         findings += choice.findings
         radiometries = (read_as_numbers if raw else choose_radiometry)(tiles, choice, options)
-        if info and info.scaling.ranges:
-            check_like_training(tiles, choice, radiometries[0], options, info)
+        if scaling and scaling.ranges:
+            check_like_training(tiles, choice, radiometries[0], options, needed, scaling)
         for tile, radiometry in zip(tiles, radiometries, strict=True):
             kinds.add(radiometry.units)
             quality = [(tile.bands[place], kind) for place, kind in choice.quality.items()]
@@ -122,7 +127,7 @@ def open_scene(source: Any, options: Options, coarsest: float, info: WeightsInfo
                 (*quality, *((band, band_key(band.name)) for band in tile.flags)),
                 mask_clouds=options.clouds != "off",
                 needed=tuple(role for role in needed if role in choice.roles),
-                black_is_data=info is not None and raw and holds_zero(info.scaling),
+                black_is_data=scaling is not None and raw and holds_zero(scaling),
             )
             pieces.append(piece)
             findings += [radiometry.finding, _describe_masks(piece)]

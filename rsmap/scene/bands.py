@@ -52,7 +52,7 @@ def choose_bands(
     else:
         keys = _without_places(product, sensor)
         roles, reason = _by_name(product, keys, sensor, sought), "the bands' names"
-        if not any(keys) and (order := _sensors_order(product, sensor)):
+        if not any(keys) and (order := sensors_order(product, sensor)):
             roles, reason = _by_name(product, order, sensor, sought), "the sensor's own order"
     quality = quality_places(tiles, roles)
     if not roles:
@@ -73,7 +73,9 @@ def choose_bands(
     )
 
 
-def named_places(listing: Listing, given: str | None, sensor: str | None) -> dict[str, int]:
+def named_places(
+    listing: Product | Listing, given: str | Mapping[str, int | str] | None, sensor: str | None
+) -> dict[str, int]:
     """Every spectral band by what it sees, or those that are given. Empty unless all have names."""
     sensor = sensor or _sensor_of_bands(listing.names)
     if given:
@@ -165,7 +167,7 @@ def _without_places(product: Product | Listing, sensor: str | None) -> list[str]
     return ["" if re.fullmatch(r"(band|layer|channel)?\d*", key) else key for key in keys]
 
 
-def _sensors_order(product: Product, sensor: str | None) -> list[str]:
+def sensors_order(product: Product, sensor: str | None) -> list[str]:
     """The sensor's bands, unless the file's colour tags say otherwise."""
     if sensor is None or not product.in_one_file:
         return []

@@ -14,7 +14,7 @@ from rsmap.scene.radiometry import Radiometry
 from rsmap.scene.raster import Calibration
 from rsmap.scene.sample import sample_pixels
 from rsmap.scene.sensors import band_key
-from rsmap.weights.info import WeightsInfo
+from rsmap.weights.info import Scaling
 from rsmap.weights.levels import misfit, usual_values
 
 BY_ORDER = "their order"
@@ -86,18 +86,19 @@ def check_like_training(
     choice: BandChoice,
     radiometry: Radiometry,
     options: Options,
-    info: WeightsInfo,
+    bands: Sequence[str],
+    scaling: Scaling,
 ) -> None:
     """Refuse values that are unlike those of the training data: the map would be wrong."""
-    if radiometry.units != info.scaling.units or not set(info.bands) <= set(choice.roles):
+    if radiometry.units != scaling.units or not set(bands) <= set(choice.roles):
         return  # refused later, with a plainer cause
-    places = [choice.roles[role] for role in info.bands]
-    scales, offsets = np.array([radiometry.calibrations[role] for role in info.bands]).T[..., None]
+    places = [choice.roles[role] for role in bands]
+    scales, offsets = np.array([radiometry.calibrations[role] for role in bands]).T[..., None]
     pixels = sample_pixels([[tiles[0].bands[place] for place in places]]) * scales + offsets
     if pixels.size and choice.findings[0].reason == BY_ORDER:
-        _check_order(tiles[0].name, pixels, *usual_values(info.scaling), places)
-    strict = info.scaling.raw and options.scale is None and options.offset is None
-    if cause := misfit(pixels, info.bands, info.scaling, strict):
+        _check_order(tiles[0].name, pixels, *usual_values(scaling), places)
+    strict = scaling.raw and options.scale is None and options.offset is None
+    if cause := misfit(pixels, bands, scaling, strict):
         raise SceneError(
             f"{tiles[0].name} {cause}. Pass --scale and --offset to convert them to the same units"
             + (", or --offset 0 if they are so." if strict else ".")

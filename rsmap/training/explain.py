@@ -38,7 +38,7 @@ def grad_cam(
         with layer.register_forward_hook(lambda _layer, _inputs, tokens: watch(tokens)):
             logits = scorer.network(image)
     else:
-        logits = scorer.network.head([watch(stage) for stage in encoder(image)])
+        logits = scorer.network.head([watch(stage) for stage in scorer.network.stages(image)])
     cells = as_cells(logits)[0, :classes]
     probabilities = (cells.detach() / scorer.temperature).softmax(0).mean((1, 2))
     label = int(probabilities.argmax()) if label is None else label
@@ -68,7 +68,7 @@ def _weighed(features: Tensor, gradients: Tensor) -> Tensor:
 @torch.no_grad()
 def final_features(scorer: ChipScorer, chips: Sequence[np.ndarray]) -> np.ndarray:
     batch = torch.from_numpy(np.stack(chips)).to(scorer.standardise.mean.device)
-    return scorer.network.encoder(scorer.standardise(batch))[-1].mean((2, 3)).cpu().numpy()
+    return scorer.network.stages(scorer.standardise(batch))[-1].mean((2, 3)).cpu().numpy()
 
 
 def embed(features: np.ndarray) -> np.ndarray:

@@ -11,19 +11,19 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from rsmap.training.run import Run
+from rsmap.training.whole_images import WholeImages
 
 PRIOR = 0.01
 """The penalty on the head's squared weights, against the summed loss on features of unit length."""
 
 
-def fit_head(run: Run, on_chips: Callable[[int, int], None]) -> None:
+def fit_head(run: Run, images: WholeImages, on_chips: Callable[[int, int], None]) -> None:
     network, schedule = run.scorer.network, run.plan.recipe.schedule
-    images = run.plan.training_images()
     batches: list[list[Tensor]] = []
     run.scorer.eval()
     with torch.no_grad(), run.autocast():
         for image, _, _ in DataLoader(images, schedule.batch_size):
-            stages = network.encoder(run.scorer.standardise(image.to(run.device)))
+            stages = network.stages(run.scorer.standardise(image.to(run.device)))
             batches.append([stage.float().mean((2, 3), keepdim=True) for stage in stages])
             on_chips(min(len(batches) * schedule.batch_size, len(images)), len(images))
     run.scorer.train()

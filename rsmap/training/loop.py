@@ -44,7 +44,7 @@ def train(
     elif start:
         run.start_from(start)
     elif recipe.schedule.fit_head_first and plan.info.trunk:
-        fit_head(run, partial(progress, "Fitting the head"))
+        fit_head(run, plan.training_images(), partial(progress, "Fitting the head"))
     run.save(checkpoint)  # an output that cannot be written fails now, not hours from now
 
     def on_step(done: int) -> None:

@@ -4,11 +4,13 @@ import hashlib
 import math
 import pickle
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import LambdaLR, LRScheduler, OneCycleLR
+from torch.utils.data import Dataset
 
 from rsmap.choices import TrainingPrecision
 from rsmap.errors import TrainingError
@@ -18,16 +20,33 @@ from rsmap.models.layers.kan import Kan, spline_l1
 from rsmap.models.trained import ChipScorer, as_cells, untrained_network
 from rsmap.training.loss import cell_loss
 from rsmap.training.low_rank import add_updates, load_trained, trained_tensors
-from rsmap.training.plan import Plan
-from rsmap.training.recipe import Schedule
+from rsmap.training.recipe import Recipe, Schedule
+from rsmap.training.sample import Sample
 from rsmap.weights.file import Weights
+from rsmap.weights.info import WeightsInfo
 
 FIRST_RATE = 0.001
 """A cosine's warm-up starts from this share of the learning rate."""
 
 
+class Course(Protocol):
+    """What a run trains on."""
+
+    @property
+    def recipe(self) -> Recipe: ...
+    @property
+    def info(self) -> WeightsInfo: ...
+    @property
+    def steps(self) -> int: ...
+    @property
+    def validate_every(self) -> int: ...
+    def training_chips(self) -> Dataset[Sample]: ...
+    def validation_chips(self) -> Dataset[Sample] | None: ...
+    def digests(self) -> dict[str, np.ndarray]: ...
+
+
 class Run:
-    def __init__(self, plan: Plan, device: str, precision: TrainingPrecision) -> None:
+    def __init__(self, plan: Course, device: str, precision: TrainingPrecision) -> None:
         self.plan, self.device = plan, torch.device(device)
         schedule = plan.recipe.schedule
         torch.manual_seed(plan.recipe.seed)

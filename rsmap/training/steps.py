@@ -15,8 +15,7 @@ from torch.utils.data import DataLoader
 
 from rsmap.choices import TrainingPrecision
 from rsmap.errors import OptionError, RsmapError, TrainingError
-from rsmap.training.plan import Plan
-from rsmap.training.run import Run
+from rsmap.training.run import Course, Run
 from rsmap.training.validation import validate
 
 CHECKPOINT_SECONDS = 120
@@ -44,7 +43,7 @@ def take_steps(
         if rank:
             continue
         is_last = run.steps_done == plan.steps
-        if is_last or run.steps_done % plan.validate_every == 0:
+        if held_out is not None and (is_last or run.steps_done % plan.validate_every == 0):
             run.history[-1] |= validate(run, held_out)
         if is_last or time.monotonic() - saved > CHECKPOINT_SECONDS:
             run.save(checkpoint)
@@ -99,7 +98,7 @@ def _work(
     rank: int,
     workers: int,
     meeting: str,
-    plan: Plan,
+    plan: Course,
     device: str,
     precision: TrainingPrecision,
     checkpoint: Path,

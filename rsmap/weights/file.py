@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ LOW_RANK_UP, LOW_RANK_DOWN, INT8_SCALE = ":up", ":down", ":scale"
 SMALLEST_INT8_TENSOR = 1024
 SPLIT = "split:"
 """Starts the name of a tensor that holds the digests of one part of the training data."""
+PIXEL_HEAD = "pixel:"
 
 
 @dataclass(frozen=True)
@@ -35,8 +37,14 @@ class Weights:
         return {
             name: array * stored[name + INT8_SCALE] if name + INT8_SCALE in stored else array
             for name, array in stored.items()
-            if not (name.endswith(INT8_SCALE) or name.startswith(SPLIT))
+            if not (name.endswith(INT8_SCALE) or name.startswith((SPLIT, PIXEL_HEAD)))
         }
+
+    @cached_property
+    def pixel_head(self) -> dict[str, np.ndarray]:
+        with safe_open(self.path, "numpy") as file:
+            names = [name for name in file.keys() if name.startswith(PIXEL_HEAD)]  # noqa: SIM118
+            return {name.removeprefix(PIXEL_HEAD): file.get_tensor(name) for name in names}
 
     def seen_digests(self) -> set[int]:
         return self.digests("train") | self.digests("validation") | self.digests("earlier")

@@ -63,6 +63,18 @@ class Provenance(Record):
     """One for each run that led to these weights, the earliest first."""
 
 
+class Taught(Record):
+    """Of weights that were taught from labels. They mix their bands into another network's colours,
+    and have a head for each pixel's spectrum."""
+
+    colours: Scaling
+    start_outputs: int = Field(ge=2, le=MAX_CLASSES + 1)
+    """Of the head that they replaced, which is kept if it finds cloud."""
+    pixel_size: PositiveFloat
+    """Metres in a pixel of the map that they were taught on."""
+    temperature: PositiveFloat = 1.0
+
+
 class WeightsInfo(Record):
     format_version: int = FORMAT_VERSION
     model: ModelName
@@ -80,6 +92,7 @@ class WeightsInfo(Record):
     min_area: float = Field(default=0.0, ge=0)
     """The default minimum mapping unit, in hectares."""
     temperature: PositiveFloat = 1.0
+    taught: Taught | None = None
     training: Provenance = Provenance()
     scores: dict[str, float] = {}
 

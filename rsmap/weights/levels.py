@@ -24,11 +24,17 @@ def grey_levels(planes: Iterable[np.ndarray], scaling: Scaling) -> np.ndarray:
     return np.stack(levels)
 
 
-def fitted_scaling(pixels: np.ndarray, units: Units) -> Scaling:
-    """The scaling that spreads a sample of (bands, pixels) values over the grey levels."""
+def fitted_scaling(pixels: np.ndarray, units: Units, white: float | None = None) -> Scaling:
+    """The scaling that spreads a sample of (bands, pixels) values over the grey levels.
+
+    With `white`, the first three bands span at least 0 to that.
+    """
     low, high = np.percentile(pixels.astype(np.float64), (0.1, 99.9), axis=1)
     margin = np.where(high > low, (high - low) * MARGIN, 1)
-    ranges = () if units == "picture" else np.column_stack([low - margin, high + margin]).tolist()
+    low, high = low - margin, high + margin
+    if white:
+        low[:3], high[:3] = np.minimum(low[:3], 0), np.maximum(high[:3], white)
+    ranges = () if units == "picture" else np.column_stack([low, high]).tolist()
     plain = Scaling(mean=(), std=(), ranges=tuple(map(tuple, ranges)), raw=units == "numbers")
     levels = grey_levels(pixels[:, None].astype(np.float32), plain)[:, 0]
     mean, std = levels.mean(1).round(2).tolist(), levels.std(1).clip(1).round(2).tolist()
@@ -37,7 +43,7 @@ def fitted_scaling(pixels: np.ndarray, units: Units) -> Scaling:
 
 def usual_values(scaling: Scaling) -> tuple[np.ndarray, np.ndarray]:
     """Each band's mean and standard deviation in the training data, in its own units."""
-    low, high = np.array(scaling.ranges).T
+    low, high = np.array([scaling.span(band) for band in range(len(scaling.mean))]).T
     step = (high - low) / 255
     return low + step * scaling.mean, step * scaling.std
 

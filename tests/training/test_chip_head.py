@@ -83,7 +83,7 @@ def test_the_head_alone_learns_from_one_pass():
     plan = plan_training(class_folders("data"), read_recipe(tiny_recipe(), SIZE))
     run = Run(plan, "cpu", "fp32")
     before = [parameter.clone() for parameter in run.scorer.network.encoder.parameters()]
-    fit_head(run, lambda *_: None)
+    fit_head(run, plan.training_images(), lambda *_: None)
     assert validate(run, plan.validation_chips())["validation_accuracy"] == 1
     assert all(map(torch.equal, before, run.scorer.network.encoder.parameters()))
 

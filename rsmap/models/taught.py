@@ -1,0 +1,65 @@
+"""A trained network with a new legend: any bands in, and a new head on its features."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from rsmap.choices import CELLS
+from rsmap.models.classifier import Classifier, DenseHead
+from rsmap.models.standardise import Standardise
+from rsmap.weights.info import Scaling, WeightsInfo
+
+
+class Colours(nn.Module):
+    """Mixes any number of standardised bands into the colours that the network knows."""
+
+    def __init__(self, bands: int, scaling: Scaling) -> None:
+        super().__init__()
+        self.mix = nn.Conv2d(bands, len(scaling.mean), 1)
+        self.standardise = Standardise(scaling)
+
+    def forward(self, bands: Tensor) -> Tensor:
+        return self.standardise(255 * self.mix(bands).clamp(0, 1))
+
+
+class TaughtHead(nn.Module):
+    """A linear layer over every feature map. The head that it replaces still finds cloud."""
+
+    def __init__(self, channels: Sequence[int], classes: int, cloud: DenseHead | None) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Conv2d(size, classes, 1) for size in channels)
+        self.cloud = cloud
+
+    @staticmethod
+    def normalised(features: Tensor) -> Tensor:
+        last = features.permute(0, 2, 3, 1)
+        return nn.functional.layer_norm(last, last.shape[-1:]).permute(0, 3, 1, 2)
+
+    @staticmethod
+    def on_cells(maps: Tensor) -> Tensor:
+        if maps.shape[-1] > CELLS:
+            return nn.functional.avg_pool2d(maps, maps.shape[-1] // CELLS)
+        return nn.functional.interpolate(maps, (CELLS, CELLS), mode="bilinear")
+
+    def forward(self, stages: Sequence[Tensor]) -> Tensor:
+        pairs = zip(self.layers, stages, strict=True)
+        logits = torch.stack([self.on_cells(layer(self.normalised(x))) for layer, x in pairs]).sum(
+            0
+        )
+        if self.cloud is None:
+            return logits
+        return torch.cat([logits.log_softmax(1), self.cloud_odds(self.cloud(stages))], 1)
+
+    @staticmethod
+    def cloud_odds(logits: Tensor) -> Tensor:
+        return logits[:, -1:] - logits[:, :-1].logsumexp(1, keepdim=True)
+
+
+def make_taught(network: Classifier, info: WeightsInfo) -> Classifier:
+    """Refit, in place, the dense network that some taught weights started from."""
+    if info.taught:
+        cloud = network.head if info.cloud_output and isinstance(network.head, DenseHead) else None
+        network.colours = Colours(len(info.bands), info.taught.colours)
+        network.head = TaughtHead(network.encoder.channels, len(info.classes), cloud)
+    return network

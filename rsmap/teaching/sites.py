@@ -1,0 +1,168 @@
+"""The labelled ground of some scenes: chips for the network, and pixels to learn from."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import shapely
+
+from rsmap.chips import Axis, Index
+from rsmap.choices import CELL, CHIP
+from rsmap.grid import Box
+from rsmap.job import Job
+from rsmap.labels.raster import ClassRaster
+from rsmap.labels.vector import CONFLICT, PlacedLabels
+from rsmap.mapping.score import cut_chips, read_pixels
+from rsmap.mapping.spectra import halo, standardised
+from rsmap.scene.layers import transformer
+from rsmap.scene.piece import VALID
+
+log = logging.getLogger(__name__)
+
+MOST_SITES = 200
+PIXELS_A_CLASS = 3000
+
+
+class Source(NamedTuple):
+    job: Job
+    labels: ClassRaster | PlacedLabels
+    codes: np.ndarray
+    """From the labels' own codes to those of the whole legend."""
+
+
+@dataclass(frozen=True)
+class Site:
+    """One chip, and the labelled pixels that are nearer its middle than any other chip's."""
+
+    chip: np.ndarray
+    spectra: np.ndarray
+    """Standardised bands around the labelled pixels, on the map's grid."""
+    valid: np.ndarray
+    pixels: np.ndarray
+    """(n, 2): rows and columns in `spectra`."""
+    cells: np.ndarray
+    """(n, 2): where they lie in the chip, counted in cells."""
+    labels: np.ndarray
+    """From 0."""
+    ground: np.ndarray
+    """(n, 2): where they lie in the first scene's pixels, so that scenes which overlap agree."""
+    features: np.ndarray
+    """(n, 4): the bounds, in those pixels, of the polygon that each is in, or of itself."""
+
+
+def find_sites(
+    sources: Sequence[Source], classes: int, rng: np.random.Generator
+) -> tuple[list[Site], np.ndarray]:
+    """The sites, and how many labelled pixels each class has in all."""
+    counts = {(n, chip): c for n, s in enumerate(sources) for chip, c in _count(s, classes).items()}
+    totals = sum(counts.values(), np.zeros(classes + 1, int))
+    if conflicts := totals[classes]:
+        log.warning("Pixels that have labels of two classes, left out: %d.", conflicts)
+    chosen = _choose(rng, {key: own[:classes] for key, own in counts.items()}, totals[:classes])
+    shares = PIXELS_A_CLASS / np.maximum(sum((counts[key] for key in chosen), 0 * totals), 1)
+    sites, hidden = [], Counter[str]()
+    for number, chip in chosen:
+        if site := _read_site(rng, sources[number], sources[0].job, chip, shares, hidden):
+            sites.append(site)
+    if hidden["pixels"]:
+        log.warning("Labelled pixels on nodata or under a mask, left out: %d.", hidden["pixels"])
+    return sites, totals[:classes]
+
+
+def _nearest_chip(axis: Axis, pixels: np.ndarray) -> np.ndarray:
+    places = ((pixels + 0.5) / axis.scale - axis.overlap / 2) // axis.stride
+    return places.clip(0, axis.chips - 1).astype(int)
+
+
+def _count(source: Source, classes: int) -> dict[Index, np.ndarray]:
+    """For each chip that has labels: its pixels of each class, then those in conflict."""
+    plan, counts = source.job.plan, dict[Index, np.ndarray]()
+    for box in source.labels.tiles():
+        codes = source.labels.read(box)
+        rows = _nearest_chip(plan.rows, np.arange(box.top, box.bottom))
+        columns = _nearest_chip(plan.columns, np.arange(box.left, box.right))
+        for i in np.unique(rows[codes.any(1)]).tolist():
+            band = codes[rows == i]
+            for j in np.unique(columns[band.any(0)]).tolist():
+                own = np.bincount(band[:, columns == j].ravel(), minlength=CONFLICT + 1)
+                found = np.bincount(source.codes, own[: len(source.codes)], classes + 1)[1:]
+                counts[i, j] = counts.get((i, j), 0) + np.append(found, own[CONFLICT]).astype(int)
+    return counts
+
+
+def _choose(
+    rng: np.random.Generator, counts: dict[tuple[int, Index], np.ndarray], totals: np.ndarray
+) -> list[tuple[int, Index]]:
+    """Up to MOST_SITES chips, for each class in turn, so that no rare class is passed over."""
+    keys, chosen = list(counts), dict[int, None]()
+    if not keys:
+        return []
+    table = np.array(list(counts.values()))
+    queues = [rng.permutation(np.flatnonzero(table[:, c])).tolist() for c in np.argsort(totals)]
+    while len(chosen) < MOST_SITES and any(queues):
+        chosen |= dict.fromkeys(queue.pop() for queue in queues if queue)
+    return sorted(keys[place] for place in chosen)
+
+
+def _read_site(
+    rng: np.random.Generator,
+    source: Source,
+    first: Job,
+    chip: Index,
+    shares: np.ndarray,
+    hidden: Counter[str],
+) -> Site | None:
+    job, axes = source.job, (source.job.plan.rows, source.job.plan.columns)
+    spans = []
+    for axis, place in zip(axes, chip, strict=True):
+        start = int(place * axis.stride * axis.scale)
+        near = np.arange(start, min(axis.pixels, start + int(CHIP * axis.scale) + 2))
+        own = near[_nearest_chip(axis, near) == place]
+        spans.append(range(own[0], own[-1] + 1))
+    home = Box.of(*spans)
+    codes = source.labels.read(home)
+    pixels = np.argwhere((codes > 0) & (codes != CONFLICT))
+    labels = source.codes[codes[*pixels.T]] - 1
+    kept = rng.random(len(labels)) < shares[labels]
+    pixels, labels = pixels[kept] + home[:2], labels[kept]
+    if not len(labels):
+        return None
+
+    window = (
+        Box(*pixels.min(0).tolist(), *(pixels.max(0) + 1).tolist()).grow(halo()).clip(job.grid.box)
+    )
+    values, state = read_pixels(job, window)
+    valid = state == VALID
+    clear = valid[*(pixels - window[:2]).T]
+    hidden["pixels"] += int((~clear).sum())
+    if not clear.any():
+        return None
+    pixels, labels = pixels[clear], labels[clear]
+    move = transformer(job.scene.name, job.grid.crs, first.grid.crs)
+
+    def on_first(columns: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return np.column_stack(
+            first.grid.to_pixels(*move.transform(*job.grid.to_xy(columns, rows)))
+        )
+
+    ground = on_first(*(pixels[:, ::-1] + 0.5).T)
+    bounds = np.tile(ground, 2)
+    if isinstance(source.labels, PlacedLabels):
+        corners = shapely.bounds(source.labels.parts_at(home)[*(pixels - home[:2]).T]).T
+        bounds = np.hstack([on_first(*corners[:2]), on_first(*corners[2:])])
+    corner = np.multiply(chip, [axis.stride for axis in axes])
+    cells = ((pixels + 0.5) / [axis.scale for axis in axes] - corner) / CELL
+    spectra = standardised(values, job.info.scaling).astype(np.float16)
+    return Site(
+        cut_chips(job, chip).chips[0],
+        spectra,
+        valid,
+        pixels - window[:2],
+        cells,
+        labels,
+        ground,
+        bounds,
+    )
