@@ -24,7 +24,7 @@ SHADES = ((0.65, 0.85), (0.8, 0.6), (0.4, 0.95))  # saturation and brightness
 def clean_name(name: str) -> str:
     """Without stray spaces or control characters, and a whole number without its decimals."""
     name = " ".join(unicodedata.normalize("NFC", name).split())
-    name = "".join(letter for letter in name if letter.isprintable())
+    name = re.sub("[\\x00-\\x1f\\x7f-\\x9f\\u200b\\ufeff\\ufffe\\uffff]", "", name)
     name = re.sub(r"^'(?=[=+@-])", "", name)  # as rsmap's own tables guard a formula
     return re.sub(r"^(-?\d+)[.,]0+$", r"\1", name)
 

@@ -1,6 +1,7 @@
 """The shipped weights, on the sample and on real scenes. These fetch the trunk from the hub."""
 
 import os
+import runpy
 import subprocess
 import sys
 import zipfile
@@ -123,3 +124,24 @@ def test_every_real_scene_is_understood_or_refused_with_a_remedy(test_data):
     aerial = {"ortho_1ft", "ortho1_1m", "alpha_band", "internal_mask", "webp"}
     aerial |= {"korea_snow_60cm_ycbcr_mask", "naip_north_dakota_2020_5m"}
     assert understood == aerial | {"virginia", "s2_l1c_scene0", "s2_l1c_scene3"}
+
+
+def test_the_teaching_example_maps_its_own_classes_and_still_finds_cloud():
+    found = runpy.run_path(ROOT / "examples" / "teach_the_sample.py")
+    assert found["checked"].overall_accuracy > 0.85
+    with rasterio.open(SAMPLE) as sample:
+        pixels, place = sample.read(window=((0, 224), (0, 448))), (sample.crs, sample.transform)
+        pixels[..., 224:] = 4500 + pixels[..., 224:] // 20
+        write_raster("cloudy.tif", pixels, *place, names=sample.descriptions, scale=1e-4)
+    codes = rsmap.classify("cloudy.tif", weights="mine.safetensors").landcover.to_numpy()
+    assert (codes[:, :200] > 0).mean() > 0.99
+    assert (codes[:, 250:] > 0).mean() < 0.05
+
+
+def test_taught_raleigh_beats_a_smoothed_random_forest(test_data):
+    folder = test_data / "scenes" / "labelled" / "raleigh"
+    scene, polygons = folder / "landsat7_2000.tif", folder / "polygons.gpkg"
+    rsmap.teach(scene, polygons, "w", field="label")
+    mapped = rsmap.classify(scene, weights="w").save(polygons=False)["landcover"]
+    found = rsmap.assess(mapped, folder / "landcover1996.tif", match="codes", exclude=polygons)
+    assert found.overall_accuracy > 0.64  # the forest's, by benchmarks/teaching.py

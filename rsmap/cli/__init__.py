@@ -57,6 +57,7 @@ def main() -> None:
     log = logging.getLogger("rsmap")
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     # A job that is told to stop removes its temporary files, as one that is interrupted does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

@@ -29,7 +29,12 @@ def describe(path, width, height):
     job.start()
     job.waitForFinished()
     job.renderedImage().save(f"{path}.png")
-    return {"legend": legend, "crs": layer.crs().authid()}
+    found = {"legend": legend, "crs": layer.crs().authid()}
+    if not is_raster and "reference" in layer.fields().names():
+        widgets = {field.name(): field.editorWidgetSetup() for field in layer.fields()}
+        found["hidden"] = [name for name, widget in widgets.items() if widget.type() == "Hidden"]
+        found["choices"] = [name for item in widgets["reference"].config()["map"] for name in item]
+    return found
 
 
 if __name__ == "__main__":

@@ -8,14 +8,37 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import CLASSES, colour_weights, interior, read
+from helpers import CLASSES, colour_weights, interior, read, saved_map
 from PIL import Image
+
+import rsmap
 
 QGIS_PYTHON = os.environ.get("RSMAP_QGIS_PYTHON")
 NAMES = ["forêt & bois", "<b>field</b>", "=town", 'l\'eau "douce"']
 
 
-@pytest.mark.skipif(not QGIS_PYTHON, reason="RSMAP_QGIS_PYTHON is not set")
+pytestmark = pytest.mark.skipif(not QGIS_PYTHON, reason="RSMAP_QGIS_PYTHON is not set")
+
+
+def opened(*layers):
+    probe = [*shlex.split(QGIS_PYTHON), Path(__file__).with_name("qgis_probe.py"), "400", "300"]
+    headless = {"QT_QPA_PLATFORM": "offscreen", "QGIS_CUSTOM_CONFIG_PATH": str(Path.cwd())}
+    return json.loads(subprocess.check_output([*probe, *layers], env=os.environ | headless))
+
+
+def test_qgis_shows_change_and_a_form_for_check_points():
+    before, after = (
+        saved_map(name, np.full((300, 400), code, np.uint8)) for name, code in (("a", 3), ("b", 4))
+    )
+    change, points = opened(rsmap.change(before, after)[0][0], rsmap.sample(before, count=20)[0])
+    assert change["legend"]["304"][0] == "town to water"
+    assert points["choices"][1:] == [land.name for land in CLASSES]
+    assert points["hidden"] == ["stratum", "stratum_ha"]
+    red, green, _ = np.asarray(Image.open("a_sample.gpkg.png").convert("RGB"), int).T
+    assert (red > green + 150).any()  # all are still to do
+    assert not (green > red + 100).any()
+
+
 def test_qgis_shows_names_and_colours_with_no_clicks(classify, scene, tmp_path):
     classes = [
         land.model_copy(update={"name": name}) for land, name in zip(CLASSES, NAMES, strict=True)
@@ -25,12 +48,8 @@ def test_qgis_shows_names_and_colours_with_no_clicks(classify, scene, tmp_path):
     bare["style"].unlink()  # the attribute table alone must do too
     layers = [str(paths[role]) for paths in (styled, bare) for role in ("landcover", "polygons")]
 
-    probe = [*shlex.split(QGIS_PYTHON), Path(__file__).with_name("qgis_probe.py"), "400", "300"]
-    headless = {"QT_QPA_PLATFORM": "offscreen", "QGIS_CUSTOM_CONFIG_PATH": str(tmp_path)}
-    printed = subprocess.check_output([*probe, *layers], env=os.environ | headless)
-
     legend = {str(code): [land.name, land.colour] for code, land in enumerate(classes, 1)}
-    assert json.loads(printed) == [{"legend": legend, "crs": "EPSG:32632"}] * 4
+    assert opened(*layers) == [{"legend": legend, "crs": "EPSG:32632"}] * 4
     codes = read(styled["landcover"])
     colours, inside = np.array([land.rgb for land in classes])[codes - 1], interior(codes, 3)
     for layer in layers:

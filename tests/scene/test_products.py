@@ -11,6 +11,9 @@ from affine import Affine
 from helpers import CORNER, RGB, counts, finding, matches, reflectance, write_raster, write_scene
 
 from rsmap.errors import OptionError, SceneError
+from rsmap.options import Options
+from rsmap.scene import Needs
+from rsmap.teaching.bands import every_band, separate_scenes
 
 BANDS = ("B04", "B03", "B02", "B08")
 JP2 = {"driver": "JP2OpenJPEG", "reversible": "yes", "quality": 100}
@@ -186,6 +189,13 @@ def test_landsat_folders_and_tars(classify, truth, with_nir, craft, level):
         assert classify(source).stem == name
         assert np.array_equal(classify(source).landcover == 0, CLOUDY)
         assert np.array_equal(classify(source, clouds="off").landcover, with_nir)
+
+
+def test_teaching_takes_a_products_spectral_bands_alone(truth):
+    for product in (safe_product(truth, "2A", "05.00"), landsat_product(truth, 8, "L1TP")):
+        assert every_band(product, Options()) == Needs(("red", "green", "blue", "nir"))
+    files = sorted(map(str, Path(product).glob("*_B[2-5].TIF")))
+    assert separate_scenes(files, Options()) == [files]
 
 
 def test_landsat_level_1_without_its_metadata_is_refused(classify, truth):
