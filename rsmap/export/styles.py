@@ -71,7 +71,7 @@ def attribute_table(legend: Legend, hectares: Mapping[int, float]) -> str:
 def check_point_style(names: Iterable[str], choice: str, hidden: Iterable[str]) -> str:
     """Points that are red until the field `choice` is picked from a list of `names`."""
     root = _style_root("Symbology|Fields|Forms")
-    filled = f"coalesce(\"{choice}\", '') != ''"
+    filled = f"if(coalesce(\"{choice}\", '') = '', 0, 1)"
     renderer = SubElement(root, "renderer-v2", type="categorizedSymbol", attr=filled)
     categories, symbols = SubElement(renderer, "categories"), SubElement(renderer, "symbols")
     for value, (label, colour) in enumerate(
