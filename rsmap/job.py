@@ -129,7 +129,7 @@ def plan_job(scene: Scene, weights: Weights | None, options: Options) -> Job:
                 f"{scene.name} needs `{name}` ({reason}). {error}"
             ) from None
     info = weights.info
-    _check_suits(scene, weights)
+    _check_suits(scene, weights, options)
 
     factor = int(info.ground_size / pixel_size * 1.02)
     factor = factor if factor >= 3 else 1
@@ -151,11 +151,17 @@ def plan_job(scene: Scene, weights: Weights | None, options: Options) -> Job:
     )
 
 
-def _check_suits(scene: Scene, weights: Weights) -> None:
+def _check_suits(scene: Scene, weights: Weights, options: Options) -> None:
     name = weights.path.stem
     if missing := [band for band in weights.info.bands if band not in scene.roles]:
         raise SceneError(
             f"{name} needs a {missing[0]} band, which {scene.name} lacks. See --bands."
+        )
+    taught = weights.info.taught
+    if taught and taught.given_bands and not options.bands and not scene.names_bands:
+        raise SceneError(
+            f"{name} was taught with --bands {taught.given_bands}, and {scene.name} does not name "
+            "its bands. Pass --bands too."
         )
     units = weights.info.scaling.units
     if scene.is_picture and units == "reflectance":

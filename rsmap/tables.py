@@ -5,6 +5,7 @@ import io
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -52,11 +53,11 @@ def parse_number(text: str) -> float:
 
 def column_key(name: str) -> str:
     """`Class name`, `class_name` and `CLASS NAME (text)` are one column."""
-    return re.sub(r"[(\[].*|[\W_]", "", name.casefold())
+    return re.sub(r"[(\[][^)\]]*[)\]]|[\W_]", "", name.casefold())
 
 
 def read_table(path: Path, columns: Mapping[str, Sequence[str]], needed: Sequence[str]) -> Table:
-    """The rows under the first line that names the `needed` columns by one of their spellings."""
+    """The rows under the line that names most of the columns, each by one of its spellings."""
     try:
         if path.stat().st_size > MAX_BYTES:
             raise LabelError(f"{path} is over {MAX_BYTES >> 20} MB, the most that a table may be.")
@@ -65,25 +66,35 @@ def read_table(path: Path, columns: Mapping[str, Sequence[str]], needed: Sequenc
         raise LabelError(f"Cannot read {path}: {error.strerror}.") from error
     except UnicodeError as error:
         raise LabelError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
+
+    def reader_of(separator: str) -> Any:
+        return csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+
     try:
-        for separator in SEPARATORS:
-            reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-            for _, header in zip(range(MOST_TITLE_ROWS), reader, strict=False):
-                keys = list(map(column_key, header))
-                found = {
-                    role: [key for key in names if key in keys] for role, names in columns.items()
-                }
-                if all(found[role] for role in needed):
-                    places = {role: keys.index(names[0]) for role, names in found.items() if names}
-                    return _rows_under(
-                        Table(path, [name.strip() for name in header], [], [], places), reader
-                    )
+        headers = [
+            (places, separator, number, header)
+            for separator in SEPARATORS
+            for number, header in enumerate(islice(reader_of(separator), MOST_TITLE_ROWS), 1)
+            if (places := _places(header, columns)).keys() >= set(needed)
+        ]
+        if headers:
+            places, separator, number, header = max(headers, key=lambda h: len(set(h[0].values())))
+            list(islice(reader := reader_of(separator), number))
+            return _rows_under(
+                Table(path, [name.strip() for name in header], [], [], places), reader
+            )
     except csv.Error as error:
         raise LabelError(f"{path} is not a CSV table: {error}.") from error
     wanted = " and ".join(f"'{columns[role][0]}'" for role in needed)
     raise LabelError(
         f"{path} needs a header row with the column{'s' * (len(needed) > 1)} {wanted}."
     )
+
+
+def _places(header: list[str], columns: Mapping[str, Sequence[str]]) -> dict[str, int]:
+    keys = list(map(column_key, header))
+    found = {role: [key for key in names if key in keys] for role, names in columns.items()}
+    return {role: keys.index(names[0]) for role, names in found.items() if names}
 
 
 def _rows_under(table: Table, reader: Any) -> Table:
@@ -113,6 +124,10 @@ def write_table(path: Path, rows: Iterable[Sequence[Any]]) -> None:
 
 
 def _cell(value: Any) -> Any:
-    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+    if (
+        isinstance(value, str)
+        and re.match(r"\s*[=+@-]", value)
+        and not re.fullmatch(r"-[\d.]+", value)
+    ):
         return f"'{value}"  # a spreadsheet would run it as a formula
     return None if isinstance(value, float) and math.isnan(value) else value

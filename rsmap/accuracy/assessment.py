@@ -116,6 +116,10 @@ class _Comparison:
         facts = self.mapped.stem, confusion, "points", self._mapped_hectares()
         true, used = self.matching.second[placed.codes], self.matching.second[placed.codes] > 0
         if design := _recorded_design(labels):
+            if np.setdiff1d(np.flatnonzero(labels.codes), placed.owners).size:
+                raise LabelError(
+                    f"{labels.name} was drawn from a larger map than {self.mapped.name}. Assess that one."
+                )
             strata, hectares = design[0][placed.owners], design[1]
         elif is_random:  # a simple random sample is estimated alike, once it is sorted into strata
             strata, used = found.astype(int) - 1, used & (found > 0)

@@ -50,7 +50,9 @@ class Confusion:
         rows = zip(self.names, self.counts.tolist(), strict=True)
         write_table(path, [(f"{true} \\ {found}", *self.names), *((n, *row) for n, row in rows)])
 
-    def draw(self, path: Path, true: str = "true", found: str = "predicted") -> None:
+    def draw(
+        self, path: Path, true: str = "true", found: str = "predicted", title: str = ""
+    ) -> None:
         from matplotlib.figure import Figure
 
         count = len(self.names)
@@ -59,7 +61,7 @@ class Confusion:
         axes = figure.subplots()
         shares = self.counts / np.maximum(self.counts.sum(1, keepdims=True), 1)
         image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
-        figure.colorbar(image, shrink=0.6, label=f"share of the {true} class")
+        figure.colorbar(image, shrink=0.6, label="share of the row's count")
         text: dict[str, Any] = {
             "parse_math": False,
             "fontsize": 9 * min(1, MOST_CELLS_WRITTEN / count),
@@ -69,7 +71,9 @@ class Confusion:
         )
         axes.set_yticks(range(count), self.names, **text)
         axes.set(
-            xlabel=found, ylabel=true, title=f"{self.overall:.2%} of {self.counts.sum():,} agree"
+            xlabel=found,
+            ylabel=true,
+            title=title or f"{self.overall:.2%} of {self.counts.sum():,} agree",
         )
         for row, column in np.argwhere(self.counts) if count <= MOST_CELLS_WRITTEN else ():
             colour = "white" if shares[row, column] > 0.5 else "black"

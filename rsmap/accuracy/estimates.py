@@ -27,14 +27,14 @@ class Sample:
 
     def total(self, holds: np.ndarray) -> Estimate:
         """Hectares on which something holds, from whether it does at each point."""
-        return Estimate(self._total(holds), self._margin(holds.astype(float)))
+        return Estimate(self._total(holds), self._margin(holds, np.ones_like(holds)))
 
     def ratio(self, holds: np.ndarray, within: np.ndarray) -> Estimate:
         """The share of the ground `within` on which something holds."""
         if not (whole := self._total(within)):
             return Estimate(np.nan, np.nan)
         share = self._total(holds & within) / whole
-        return Estimate(share, self._margin((holds - share) * within) / whole)
+        return Estimate(share, self._margin(holds - share, within) / whole)
 
     def _total(self, holds: np.ndarray) -> float:
         return float(self.hectares @ self._means(holds))
@@ -42,9 +42,11 @@ class Sample:
     def _means(self, values: np.ndarray) -> np.ndarray:
         return np.bincount(self.strata, values) / np.bincount(self.strata)
 
-    def _margin(self, values: np.ndarray) -> float:
+    def _margin(self, values: np.ndarray, within: np.ndarray) -> float:
         """One point shows nothing of its stratum's variance, so that is taken at its largest."""
-        counts = np.bincount(self.strata)
+        counts, values = np.bincount(self.strata), values * within.astype(float)
         squares = self._means((values - self._means(values)[self.strata]) ** 2)
-        variances = np.where(counts > 1, squares / np.maximum(counts - 1, 1), 0.25)
+        variances = np.where(
+            counts > 1, squares / np.maximum(counts - 1, 1), self._means(within) / 4
+        )
         return Z_95 * float(self.hectares**2 @ variances) ** 0.5

@@ -50,7 +50,9 @@ class Assessment:
                 staging / FILES[0], [columns, *(list(map(row.get, columns)) for row in rows)]
             )
             self.confusion.write(staging / FILES[1], "reference", "map")
-            self.confusion.draw(staging / FILES[2], "reference", "map")
+            weighted = f"Counts of points. Weighted by area, {self.overall_accuracy:.1%} agree"
+            title = "" if self.overall_accuracy_margin is None else weighted
+            self.confusion.draw(staging / FILES[2], "reference", "map", title)
         return [folder / name for name in FILES]
 
 

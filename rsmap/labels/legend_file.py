@@ -14,7 +14,7 @@ from rsmap.tables import read_table
 NAMES = "name", "classname", "label", "class", "category", "landcover", "description"
 CODES = "code", "classid", "id", "value", "classcode", "pixelvalue", "gridcode", "class"
 COLOURS = "colour", "color", "hex", "rgb", "hexcolor", "hexcolour", "colorhex", "colourhex"
-COLUMNS = {"name": NAMES, "code": CODES, "colour": COLOURS}
+COLUMNS = {"name": NAMES, "code": CODES, "colour": COLOURS, "more": NAMES[4:]}
 COLUMNS |= {part: (part, part[0]) for part in ("red", "green", "blue")}
 
 
@@ -27,6 +27,8 @@ class Entry(NamedTuple):
 
 def read_legend(path: Path) -> list[Entry]:
     table = read_table(path, COLUMNS, ["name"])
+    if table.places["name"] == table.places.get("code") and "more" in table.places:
+        table.places["name"] = table.places["more"]  # as in class,description
     parts = map(" ".join, zip(*map(table.column, ("red", "green", "blue")), strict=True))
     entries: dict[str, Entry] = {}
     rows = table.lines, table.column("code"), table.column("name"), table.column("colour"), parts
@@ -59,9 +61,9 @@ def parse_colour(text: str) -> str | None:
     return None
 
 
-def styled_entries(path: Path, column: str | None = None) -> list[Entry]:
+def styled_entries(path: Path, column: str | None = None, layer: str = "") -> list[Entry]:
     """What QGIS shows for a raster's values, or for those of a layer's `column`."""
-    for root in _styles(path):
+    for root in _styles(path, layer):
         if column is None and (palette := root.findall(".//colorPalette/paletteEntry")):
             return [_entry(item, item.get("color", "")) for item in palette]
         renderer = root.find("renderer-v2[@type='categorizedSymbol']")
@@ -86,7 +88,7 @@ def _entry(item: ElementTree.Element, colour: str) -> Entry:
     return Entry(value, clean_name(item.get("label", "")) or value, parse_colour(colour))
 
 
-def _styles(path: Path) -> list[ElementTree.Element]:
+def _styles(path: Path, layer: str) -> list[ElementTree.Element]:
     """A style that cannot be read costs only its colours."""
     if (beside := _parsed(path.with_suffix(".qml"))) is not None:
         return [beside]
@@ -96,8 +98,12 @@ def _styles(path: Path) -> list[ElementTree.Element]:
             suppress(sqlite3.Error, ElementTree.ParseError),
             closing(sqlite3.connect(address, uri=True)) as database,
         ):
-            query = "SELECT styleQML FROM layer_styles WHERE useAsDefault AND styleQML > ''"
-            return [ElementTree.fromstring(text) for (text,) in database.execute(query)]
+            query = (
+                "SELECT styleQML FROM layer_styles WHERE useAsDefault AND ? IN ('', f_table_name)"
+            )
+            return [
+                ElementTree.fromstring(text) for (text,) in database.execute(query, [layer]) if text
+            ]
     return []
 
 

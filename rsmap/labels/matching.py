@@ -66,14 +66,15 @@ def match_legends(first: Side, second: Side, match: Match) -> Matching:
             (ignored if one else alone).add(count + right - 1)
         if name and (left or right):
             names[left - 1 if left else count + (right or 0) - 1] = name
-    settled = {place for link in links for place in link} | ignored | alone
+    paired = {place for link in links for place in link}
+    own_places = {name_key(land.name): place for place, land in enumerate(first.classes)}
     for place, land in enumerate(second.classes, count):
-        same = [
-            n for n, own in enumerate(first.classes) if name_key(own.name) == name_key(land.name)
-        ]
-        if same and place not in settled:
-            links.append((same[0], place))
-        elif place not in settled:
+        same = own_places.get(name_key(land.name))
+        if place in ignored | alone or {same, place} <= paired:
+            continue
+        if same is not None:
+            links.append((same, place))
+        elif place not in paired:
             raise LabelError(_no_pair(first, second, land.name))
 
     ends = np.array(links, int).reshape(-1, 2)
@@ -98,9 +99,10 @@ def _pairs(match: Match, first: Side) -> Iterable[tuple[str, str, str]]:
     """A class of each legend, and any name for the two."""
     if match is None or isinstance(match, Mapping):
         return [(str(one), str(other), "") for one, other in (match or {}).items()]
-    if match == "codes":
+    if match == "codes":  # a class that is named by a number has that number
+        names = {value: first.classes[code - 1].name for value, code in first.values.items()}
         return [
-            (first.classes[code - 1].name, str(value), "") for value, code in first.values.items()
+            (name, name if name.isdecimal() else str(value), "") for value, name in names.items()
         ]
     if isinstance(match, str) and "=" in match and not Path(match[:255]).is_file():
         entries = [entry for entry in re.split(r"[,;\n]", match) if entry.strip()]
@@ -112,7 +114,8 @@ def _pairs(match: Match, first: Side) -> Iterable[tuple[str, str, str]]:
 
 
 def _no_pair(first: Side, second: Side, name: str) -> str:
-    codes = " If the two number their classes alike, pass --match codes." * name.isdecimal()
+    is_code = name.isdecimal() and not first.classes[0].name.isdecimal()
+    codes = " If the two number their classes alike, pass --match codes." * is_code
     listed = ", ".join(land.name for land in first.classes[:12]) + ", ..." * (
         len(first.classes) > 12
     )

@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+import shapely
 
 from rsmap.choices import LEGEND_TAG, MAX_CLASSES
 from rsmap.errors import LabelError
@@ -18,7 +19,9 @@ from rsmap.labels.legend_file import Entry, styled_entries
 from rsmap.mapping.regions import Runs
 from rsmap.scene.addresses import address_of, file_name
 from rsmap.scene.file import FileRaster
+from rsmap.scene.layers import place
 from rsmap.scene.sample import is_fill
+from rsmap.scene.zones import Shapes
 from rsmap.weights.info import LandClass
 
 log = logging.getLogger(__name__)
@@ -60,7 +63,15 @@ class ClassRaster:
             raise LabelError(
                 f"{self.name} has the value {values[strange][0]}, which its legend lacks."
             )
+        if 0 in self.codes:  # which is also what lies beyond a file that has no nodata value
+            valid &= self._footprint.cover(box)
         return codes * valid
+
+    @cached_property
+    def _footprint(self) -> Shapes:
+        own = self.raster.header.grid
+        outline = shapely.convex_hull(shapely.multipoints(np.column_stack(own.corners())))
+        return Shapes(shapely.STRtree(place(self.name, [outline], own.crs, self.grid)[0]))
 
     @cached_property
     def _lookup(self) -> np.ndarray:
@@ -126,7 +137,10 @@ def _values(raster: FileRaster, grid: Grid, names_zero: bool) -> list[str]:
                 f"{raster.name} is not a map of up to {MAX_CLASSES} whole-numbered classes."
             )
     if 0 in found and not names_zero and raster.header.bands[0].nodata is None:
-        log.info("0 in %s is taken as no class. If it is one, name it in --legend.", raster.name)
+        log.warning(
+            "0 in %s is taken as no class. If it is one, give the file another nodata value.",
+            raster.name,
+        )
         found = found[found != 0]
     return [str(int(value)) for value in found]
 

@@ -136,7 +136,7 @@ def find_column(layer: Layer, field: str) -> str:
 def _likely_column(layer: Layer) -> str:
     keys = {column_key(name): name for name in layer.columns}
     likely = [keys[key] for key in FIELDS if key in keys]
-    others = [name for key, name in keys.items() if key not in ("id", "fid")]
+    others = [name for key, name in keys.items() if key not in ("id", "fid", "ogcfid", "objectid")]
     if not likely and len(others) != 1:
         raise LabelError(
             f"Pass --field with the classes' field in {layer.name}: {', '.join(layer.columns)}."
@@ -156,7 +156,8 @@ def _own_entries(layer: Layer, column: str) -> list[Entry]:
             if name != column and column_key(name) in names and 0 < len(pairs) == len(dict(pairs)):
                 yield dict(pairs)
 
-    style = styled_entries(Path(layer.name.partition("|")[0]), column)
+    path, _, table = layer.name.partition("|layername=")
+    style = styled_entries(Path(path), column, table)
     styled = {name_key(entry.value): entry for entry in style}
     colours = next(by_class(COLOURS), {})
     numbers = next((n for n in by_class(CODES) if all(map(str.isdecimal, n.values()))), {})

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -50,6 +51,10 @@ class ZoneAreas:
         if path.resolve() == Path(self.zones.name.partition("|")[0]).resolve():
             raise OptionError(f"{path} is the zones' own file. Change -o.")
         check_free(path, overwrite)
+        if path.suffix.lower() == ".gpkg" and path.exists() and not _holds_only_zones(path):
+            raise OptionError(
+                f"{path} is not from `rsmap areas`, so --overwrite leaves it. Change -o."
+            )
         with replacing(path) as temporary:
             if path.suffix.lower() == ".gpkg":
                 shapes = {"geometry": pa.array(shapely.to_wkb(self.zones.geometries), pa.binary())}
@@ -64,6 +69,15 @@ class ZoneAreas:
             types = ["String"] * len(self.identifiers) + ["Real"] * len(self.hectares)
             write_table(path.with_suffix(".csvt"), [types])
         return path
+
+
+def _holds_only_zones(path: Path) -> bool:
+    import pyogrio
+
+    with suppress(pyogrio.errors.DataSourceError):
+        layers = pyogrio.list_layers(path)[:, 0].tolist()
+        return layers == ["zones"] and "unmapped_ha" in pyogrio.read_info(path)["fields"]
+    return False
 
 
 def zone_areas(
@@ -83,7 +97,7 @@ def zone_areas(
     if layer.mended:
         log.info("Invalid geometries in %s, mended: %d.", layer.name, layer.mended)
 
-    taken = {"fid", "geom", "geometry"}
+    taken = {"fid", "geom", "geometry"}  # a GeoPackage's own columns
 
     def free(name: str) -> str:
         while name.casefold() in taken:

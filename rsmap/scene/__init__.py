@@ -45,6 +45,10 @@ class Scene:
         return [role for role in self.pieces[0].bands if all(role in p.bands for p in self.pieces)]
 
     @property
+    def names_bands(self) -> bool:
+        return all(band.name for band in self.pieces[0].bands.values())
+
+    @property
     def is_picture(self) -> bool:
         return self.units == "picture"
 

@@ -1,6 +1,7 @@
 """Vector layers in any format and CRS, and their geometries on a grid's pixels."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +12,9 @@ import shapely
 from rsmap.errors import OptionError
 from rsmap.grid import Grid
 from rsmap.scene.addresses import address_of, gdal_path, shown
+
+CONTINENT = 2e6
+"""Metres."""
 
 
 class NotALayerError(OptionError):
@@ -45,7 +49,9 @@ def read_layer(option: str, source: Any, attributes: bool = True) -> Layer:
     geometries = shapely.force_2d(only(geometries, ~shapely.is_empty(geometries)))
     invalid = ~(shapely.is_valid(geometries) | shapely.is_missing(geometries))
     geometries[invalid] = shapely.make_valid(geometries[invalid], method="structure")
-    return Layer(name, geometries, crs, _as_text(table) if attributes else {}, int(invalid.sum()))
+    return Layer(
+        name, geometries, crs, _as_text(name, table) if attributes else {}, int(invalid.sum())
+    )
 
 
 def _from_frame(frame: Any, attributes: bool) -> tuple[np.ndarray, Any, Any]:
@@ -77,7 +83,10 @@ def _read_file(option: str, address: str, attributes: bool) -> tuple[np.ndarray,
         where = gdal_path(path), layer or layers[0]
         # Two reads: only the first straightens curves, and only the second keeps long integers.
         facts, _, shapes, _ = pyogrio.raw.read(*where, columns=[])
-        table = pyogrio.read_arrow(*where, read_geometry=False)[1] if attributes else None
+        table = None
+        if attributes:
+            has_key = bool(pyogrio.read_info(*where)["fid_column"])
+            table = pyogrio.read_arrow(*where, read_geometry=False, return_fids=has_key)[1]
         return shapely.from_wkb(shapes, on_invalid="fix"), facts["crs"], table
     except (*errors, shapely.errors.GEOSException, OSError, ValueError):
         raise NotALayerError(
@@ -85,14 +94,22 @@ def _read_file(option: str, address: str, attributes: bool) -> tuple[np.ndarray,
         ) from None
 
 
-def _as_text(table: Any) -> dict[str, list[str]]:
+def _as_text(name: str, table: Any) -> dict[str, list[str]]:
     import pyarrow as pa
 
-    return {
-        name: column.cast(pa.string()).fill_null("").to_pylist()
-        for name, column in zip(table.column_names, table.columns, strict=True)
-        if not (pa.types.is_nested(column.type) or pa.types.is_binary(column.type))
-    }
+    columns = {}
+    for title, column in zip(table.column_names, table.columns, strict=True):
+        if pa.types.is_floating(column.type):
+            with suppress(pa.ArrowInvalid):  # shapefiles hold long identifiers as reals
+                column = column.cast(pa.int64())
+        try:
+            if not (pa.types.is_nested(column.type) or pa.types.is_binary(column.type)):
+                columns[title] = column.cast(pa.string()).fill_null("").to_pylist()
+        except UnicodeError as error:
+            raise OptionError(
+                f"The field {title} of {name} is not UTF-8 text. Export the layer from QGIS as a GeoPackage."
+            ) from error
+    return columns
 
 
 def only(geometries: np.ndarray, kept: np.ndarray) -> np.ndarray:
@@ -117,6 +134,9 @@ def place(name: str, geometries: Any, crs: Any, grid: Grid) -> tuple[np.ndarray,
     west, south, east, north = to_scene.transform_bounds(
         x.min(), y.min(), x.max(), y.max(), direction="INVERSE"
     )
+    is_vast = max(np.multiply(grid.box.shape, grid.ground_size)) > CONTINENT
+    if is_vast and pyproj.CRS(crs).is_projected:  # which fails far from its own ground in turn
+        west, south, east, north = np.add(shapely.total_bounds(geometries), (-1, -1, 1, 1))
     if not np.isfinite([west, south, east, north]).all():
         return np.empty(0, object), np.empty(0, int)
     turns = [0]

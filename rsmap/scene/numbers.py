@@ -12,7 +12,7 @@ from rsmap.scene.bands import BandChoice, as_given, choose_sensor, meanings_of, 
 from rsmap.scene.product import Finding, Product
 from rsmap.scene.radiometry import Radiometry
 from rsmap.scene.raster import Calibration
-from rsmap.scene.sample import sample_pixels
+from rsmap.scene.sample import sample_spectra
 from rsmap.scene.sensors import band_key
 from rsmap.weights.info import Scaling
 from rsmap.weights.levels import misfit, usual_values
@@ -94,7 +94,7 @@ def check_like_training(
         return  # refused later, with a plainer cause
     places = [choice.roles[role] for role in bands]
     scales, offsets = np.array([radiometry.calibrations[role] for role in bands]).T[..., None]
-    pixels = sample_pixels([[tiles[0].bands[place] for place in places]]) * scales + offsets
+    pixels = sample_spectra([tiles[0].bands[place] for place in places]) * scales + offsets
     if pixels.size and choice.findings[0].reason == BY_ORDER:
         _check_order(tiles[0].name, pixels, *usual_values(scaling), places)
     strict = scaling.raw and options.scale is None and options.offset is None

@@ -39,6 +39,13 @@ def sample_pixels(tiles: Sequence[Sequence[Band]], keep_zeros: bool = False) -> 
     return pixels
 
 
+def sample_spectra(bands: Sequence[Band]) -> np.ndarray:
+    """(bands, pixels) of any kind of band, in some of which 0 may be a real value."""
+    pixels = sample_pixels([bands], keep_zeros=True)
+    pixels = pixels[:, pixels.any(0) & (pixels != SATURATED).all(0)]
+    return pixels if pixels.size else sample_pixels([bands])  # which searches between patches
+
+
 def _sample(bands: Sequence[Band], keep_zeros: bool, search: bool) -> np.ndarray:
     grid = bands[0].raster.header.grid
     found = [np.empty((len(bands), 0))]

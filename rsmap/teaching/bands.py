@@ -14,7 +14,7 @@ from rsmap.options import Options
 from rsmap.scene import Needs, Scene, open_scene
 from rsmap.scene.bands import ROLES, choose_sensor, named_places, quality_places, sensors_order
 from rsmap.scene.find import find_products
-from rsmap.scene.sample import sample_pixels
+from rsmap.scene.sample import sample_spectra
 from rsmap.scene.sensors import SENSORS
 from rsmap.weights.info import Scaling
 from rsmap.weights.levels import fitted_scaling, usual_values
@@ -73,11 +73,9 @@ def sample_values(scenes: Sequence[Scene], bands: Sequence[str]) -> np.ndarray:
     for scene in scenes:
         for piece in scene.pieces[:: -(-len(scene.pieces) // 8)]:
             scales, offsets = np.array([piece.calibrations[band] for band in bands]).T[..., None]
-            samples.append(
-                sample_pixels([[piece.bands[band] for band in bands]]) * scales + offsets
-            )
+            samples.append(sample_spectra([piece.bands[band] for band in bands]) * scales + offsets)
     if not (pixels := np.concatenate(samples, axis=1)).size:
-        raise SceneError(f"{scenes[0].name} has no pixel with data in every band.")
+        raise SceneError(f"{scenes[0].name} has no pixel with data.")
     return pixels
 
 

@@ -21,9 +21,9 @@ class Fold(NamedTuple):
 def make_folds(
     rng: np.random.Generator, labels: np.ndarray, ground: np.ndarray, features: np.ndarray
 ) -> list[Fold]:
-    """Square blocks of ground are dealt out. A polygon stays whole unless it is far larger."""
+    """Square blocks of ground are dealt out. A polygon stays whole unless it is vast."""
     side = np.clip(np.ptp(ground, axis=0).max() / BLOCKS_ACROSS, SMALLEST_BLOCK, LARGEST_BLOCK)
-    whole = np.abs(features[:, 2:] - features[:, :2]).max(1) <= 2 * side
+    whole = np.abs(features[:, 2:] - features[:, :2]).max(1) <= 2 * LARGEST_BLOCK
     anchors = np.where(whole[:, None], (features[:, :2] + features[:, 2:]) / 2, ground)
     blocks = np.unique(anchors // side, axis=0, return_inverse=True)[1].ravel()
     counts = np.zeros((blocks.max() + 1, labels.max() + 1))

@@ -83,6 +83,12 @@ def plan_jobs(
     draft = replace(start, info=start.info.model_copy(update=changes))
     jobs = [plan_job(scene, draft, replace(options, block_size=1)) for scene in scenes]
     log.info("Teaching %s from the bands %s.", start.path.stem, ", ".join(needs.bands))
+    if jobs[0].factor > 1:
+        log.warning(
+            "The map's pixels will be %.3g m. For the scene's own, pass --ground-size %.3g.",
+            pixel * jobs[0].factor,
+            pixel,
+        )
     return jobs, start, values
 
 

@@ -1,7 +1,6 @@
 """The labelled ground of some scenes: chips for the network, and pixels to learn from."""
 
 import logging
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -24,6 +23,8 @@ log = logging.getLogger(__name__)
 
 MOST_SITES = 200
 PIXELS_A_CLASS = 3000
+FAR_AWAY = 1e8
+"""Pixels to a scene that has no place in the first one's CRS."""
 
 
 class Source(NamedTuple):
@@ -62,14 +63,16 @@ def find_sites(
     if conflicts := totals[classes]:
         log.warning("Pixels that have labels of two classes, left out: %d.", conflicts)
     chosen = _choose(rng, {key: own[:classes] for key, own in counts.items()}, totals[:classes])
-    shares = PIXELS_A_CLASS / np.maximum(sum((counts[key] for key in chosen), 0 * totals), 1)
-    sites, hidden = [], Counter[str]()
+    if len(chosen) < len(counts):
+        log.info("Learning from %d of the %d chips that have labels.", len(chosen), len(counts))
+    read = sum((counts[key] for key in chosen), 0 * totals)[:classes]
+    shares, hidden, sites = PIXELS_A_CLASS / np.maximum(read, 1), np.zeros(classes, int), []
     for number, chip in chosen:
         if site := _read_site(rng, sources[number], sources[0].job, chip, shares, hidden):
             sites.append(site)
-    if hidden["pixels"]:
-        log.warning("Labelled pixels on nodata or under a mask, left out: %d.", hidden["pixels"])
-    return sites, totals[:classes]
+    if hidden.any():
+        log.warning("Labelled pixels on nodata or under a mask, left out: %d.", hidden.sum())
+    return sites, totals[:classes] * (1 - hidden / np.maximum(read, 1))
 
 
 def _nearest_chip(axis: Axis, pixels: np.ndarray) -> np.ndarray:
@@ -104,7 +107,7 @@ def _choose(
     queues = [rng.permutation(np.flatnonzero(table[:, c])).tolist() for c in np.argsort(totals)]
     while len(chosen) < MOST_SITES and any(queues):
         chosen |= dict.fromkeys(queue.pop() for queue in queues if queue)
-    return sorted(keys[place] for place in chosen)
+    return sorted(keys[place] for place in list(chosen)[:MOST_SITES])
 
 
 def _read_site(
@@ -113,8 +116,9 @@ def _read_site(
     first: Job,
     chip: Index,
     shares: np.ndarray,
-    hidden: Counter[str],
+    hidden: np.ndarray,
 ) -> Site | None:
+    """Keeps each class's share of its pixels, and adds those without data to `hidden`."""
     job, axes = source.job, (source.job.plan.rows, source.job.plan.columns)
     spans = []
     for axis, place in zip(axes, chip, strict=True):
@@ -126,33 +130,33 @@ def _read_site(
     codes = source.labels.read(home)
     pixels = np.argwhere((codes > 0) & (codes != CONFLICT))
     labels = source.codes[codes[*pixels.T]] - 1
-    kept = rng.random(len(labels)) < shares[labels]
-    pixels, labels = pixels[kept] + home[:2], labels[kept]
-    if not len(labels):
+    if not len(pixels := pixels + home[:2]):
         return None
-
-    window = (
-        Box(*pixels.min(0).tolist(), *(pixels.max(0) + 1).tolist()).grow(halo()).clip(job.grid.box)
-    )
+    bounds = Box(*pixels.min(0).tolist(), *(pixels.max(0) + 1).tolist())
+    window = bounds.grow(halo()).clip(job.grid.box)
     values, state = read_pixels(job, window)
     valid = state == VALID
     clear = valid[*(pixels - window[:2]).T]
-    hidden["pixels"] += int((~clear).sum())
-    if not clear.any():
+    labelled, usable = (np.bincount(x, minlength=len(shares)) for x in (labels, labels[clear]))
+    hidden += labelled - usable
+    kept = clear & (rng.random(len(labels)) < (shares * labelled / np.maximum(usable, 1))[labels])
+    if not kept.any():
         return None
-    pixels, labels = pixels[clear], labels[clear]
+    pixels, labels = pixels[kept], labels[kept]
     move = transformer(job.scene.name, job.grid.crs, first.grid.crs)
 
     def on_first(columns: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        return np.column_stack(
-            first.grid.to_pixels(*move.transform(*job.grid.to_xy(columns, rows)))
-        )
+        x, y = job.grid.to_xy(columns, rows)
+        moved = move.transform(x, y)
+        if np.isfinite(moved).all():
+            return np.column_stack(first.grid.to_pixels(*moved))
+        return np.column_stack([columns, rows]) + FAR_AWAY
 
     ground = on_first(*(pixels[:, ::-1] + 0.5).T)
-    bounds = np.tile(ground, 2)
+    features = np.tile(ground, 2)
     if isinstance(source.labels, PlacedLabels):
         corners = shapely.bounds(source.labels.parts_at(home)[*(pixels - home[:2]).T]).T
-        bounds = np.hstack([on_first(*corners[:2]), on_first(*corners[2:])])
+        features = np.hstack([on_first(*corners[:2]), on_first(*corners[2:])])
     corner = np.multiply(chip, [axis.stride for axis in axes])
     cells = ((pixels + 0.5) / [axis.scale for axis in axes] - corner) / CELL
     spectra = standardised(values, job.info.scaling).astype(np.float16)
@@ -164,5 +168,5 @@ def _read_site(
         cells,
         labels,
         ground,
-        bounds,
+        features,
     )

@@ -59,16 +59,28 @@ def teach(
     given = list(labels) if isinstance(labels, list | tuple) else [labels]
     sources, classes = place_labels(jobs, given, field, legend, crs)
     found = find_sites(sources, len(classes), np.random.default_rng(seed))
-    sites, classes, priors = _usable(*found, classes)
+    sites, classes, totals = _usable(*found, classes)
     lesson = Lesson(
-        start, jobs[0].info.model_copy(update={"classes": tuple(classes)}), values, sites, priors
+        start,
+        jobs[0].info.model_copy(update={"classes": tuple(classes)}),
+        values,
+        sites,
+        class_priors(totals),
     )
     info, tensors, validated = fit(lesson, tuning, progress)
 
     names, area = tuple(land.name for land in classes), jobs[0].pixel_area
     _note_lost(Confusion.of(names, lesson.joined(lambda site: site.labels), validated.fitted))
     confusion = Confusion.of(names, validated.true, validated.found)
-    fitted = {"pixel_size": area**0.5, "temperature": round(validated.temperature, 3)}
+    # Each class was thinned to about the same count, and now weighs as it was labelled again.
+    gains = totals / np.bincount(lesson.joined(lambda site: site.labels))
+    confusion = Confusion(names, (confusion.counts * gains[:, None]).round().astype(int))
+    fitted: dict[str, Any] = {
+        "pixel_size": area**0.5,
+        "temperature": round(validated.temperature, 3),
+    }
+    if checked.bands and not jobs[0].scene.names_bands:
+        fitted["given_bands"] = str(checked.bands)
     changes = {
         "format_version": FORMAT_VERSION,
         "taught": info.taught and info.taught.model_copy(update=fitted),
@@ -104,7 +116,7 @@ def _note_lost(own: Confusion) -> None:
 def _usable(
     sites: list[Site], totals: np.ndarray, classes: list[LandClass]
 ) -> tuple[list[Site], list[LandClass], np.ndarray]:
-    """Without the classes that have no pixel to learn from. Returns their priors too."""
+    """Without the classes that have no pixel to learn from. Returns their totals too."""
     present = np.unique(np.concatenate([np.empty(0, int), *(site.labels for site in sites)]))
     kept = [classes[code] for code in present]
     if len(kept) < 2:
@@ -115,4 +127,4 @@ def _usable(
     if lost := [land.name for land in classes if land not in kept]:
         log.warning("Classes with no usable pixel, left out of the legend: %s.", ", ".join(lost))
     sites = [replace(site, labels=np.searchsorted(present, site.labels)) for site in sites]
-    return sites, kept, class_priors(totals[present])
+    return sites, kept, totals[present]

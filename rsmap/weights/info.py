@@ -73,6 +73,8 @@ class Taught(Record):
     pixel_size: PositiveFloat
     """Metres in a pixel of the map that they were taught on."""
     temperature: PositiveFloat = 1.0
+    given_bands: str | None = None
+    """The `--bands` that they were taught with, if the scene itself named none."""
 
 
 class WeightsInfo(Record):

@@ -158,3 +158,15 @@ def test_an_unchecked_class_is_named_and_not_measured(mapped, caplog):
     town = rsmap.assess(path, points).classes[2]
     assert (town["users_accuracy"], town["producers_accuracy"], town["estimated_ha"]) == (None,) * 3
     assert "mapped as town" in caplog.text
+
+
+def test_a_sample_does_not_serve_a_part_of_its_map(mapped):
+    path, codes, truth = mapped
+    with pytest.raises(RsmapError, match="a larger map"):
+        rsmap.assess(saved_map("half", codes[:500]), filled_in(path, truth))
+
+
+def test_a_lone_point_widens_only_what_it_bears_on():
+    sample, first = Sample(np.array([0, 0, 0, 1]), np.array([10, 90])), np.arange(4) < 3
+    assert sample.ratio(first, first) == (1, 0)
+    assert sample.total(first).margin == pytest.approx(1.96 * 45)

@@ -12,6 +12,7 @@ from rsmap.errors import RsmapError
 from rsmap.labels import read_labels
 from rsmap.labels.legend_file import read_legend
 from rsmap.labels.raster import open_classes
+from rsmap.weights.info import LandClass
 
 CODES = np.kron([[1, 2], [3, 4]], np.ones((20, 20))).astype(np.uint8)
 SQUARES = [shapely.box(x, y, x + 10, y + 10) for x, y in ((0, 0), (15, 0), (25, 25))]
@@ -167,3 +168,30 @@ def test_what_is_not_a_map_is_refused(path, scene):
     for other in (scene, "m/m_confidence.tif", "heights.tif"):
         with pytest.raises(RsmapError, match="is not a map"):
             rsmap.assess(other, path)
+
+
+def test_a_pair_does_not_part_classes_of_one_name(path):
+    assert (
+        rsmap.assess(
+            path, layer(SQUARES[:2], label=["forest"] * 2), match="field=forest"
+        ).overall_accuracy
+        == 1
+    )
+
+
+def test_classes_named_by_numbers_keep_them():
+    classes = [LandClass(name=name, colour="#808080") for name in "1245"]
+    reference = write_raster("ref.tif", np.array([0, 1, 2, 4, 5], np.uint8)[CODES])
+    assert (
+        rsmap.assess(
+            saved_map("m", CODES, classes=classes), reference, match="codes"
+        ).overall_accuracy
+        == 1
+    )
+
+
+def test_ground_beyond_a_reference_is_not_its_class_0(path):
+    Path("legend.csv").write_text("Land cover (2020);;\nclass;description\n0;forest")
+    turned = CORNER @ CORNER.translation(10, 2) @ CORNER.rotation(45)
+    write_raster("ref.tif", np.zeros((10, 10), np.uint8), transform=turned)
+    assert np.sum(counts(path, "ref.tif", legend="legend.csv")) == pytest.approx(100, abs=15)

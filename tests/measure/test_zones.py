@@ -97,3 +97,22 @@ def test_zones_elsewhere_and_points_are_refused():
         with pytest.raises(RsmapError, match=message):
             rsmap.zone_areas(path, layer([shape]))
     assert not list(Path().glob("*.csv"))
+
+
+def test_real_identifiers_keys_and_other_files_survive():
+    zones = layer([shapely.box(0, 0, 5, 5)], geoid=[360610001001000.0], osm=[-1234], key=[77])
+    zones.to_file("z.gpkg", FID="key")
+    zones.to_file("project.gpkg")
+    found = rsmap.zone_areas(saved_map("m", landscape(40, 40)), "z.gpkg")
+    assert found.save().read_text().splitlines()[1].startswith("77,360610001001000,-1234,")
+    with pytest.raises(RsmapError, match="leaves it"):
+        found.save("project.gpkg", overwrite=True)
+    assert found.save(found.save("own.gpkg"), overwrite=True).exists()
+
+
+def test_local_zones_on_a_map_of_the_world():
+    world = saved_map(
+        "m", np.ones((180, 360), np.uint8), crs="EPSG:4326", transform=Affine(1, 0, -180, 0, -1, 90)
+    )
+    (row,) = rsmap.zone_areas(world, layer([shapely.box(0, 0, 100, 100)])).rows()
+    assert row["forest_ha"] == pytest.approx(100, 0.01)

@@ -9,10 +9,12 @@ from helpers import (
     CORNER,
     TINY,
     WATER,
+    counts,
     interior,
     landscape,
     layer,
     matches,
+    picture,
     random_weights,
     reflectance,
     write_raster,
@@ -176,3 +178,25 @@ def test_options_of_the_other_kind_of_training_are_refused(command, scene):
         "--epochs is for class"
         in command("train", scene, "--labels", "x", "--epochs", 1, "-o", "w")[2]
     )
+
+
+def test_a_band_that_is_mostly_zero_spoils_no_other(start):
+    height = np.where(TRUTH == 1, 25, 0)[None]
+    write_raster(
+        "scene.tif", np.concatenate([counts(TRUTH, 4), height, 0 * height]).astype(np.float32)
+    )
+    rsmap.teach("scene.tif", drawn(), "w", weights=start)
+    assert matches(mapped("scene.tif", "w"), TRUTH, 2)
+
+
+def test_bands_that_had_to_be_given_are_asked_for_again(start):
+    scene = write_raster("scene.tif", picture(TRUTH)[::-1])
+    rsmap.teach(scene, drawn(), "w", weights=start, bands="red=3,green=2,blue=1")
+    with pytest.raises(RsmapError, match="taught with --bands red=3"):
+        mapped(scene, "w")
+
+
+def test_held_out_counts_are_of_the_labels_and_not_of_a_sample(start):
+    truth = np.kron([[1, 1, 3, 1]] * 2, np.ones((100, 60), np.uint8)).astype(np.uint8)
+    found = rsmap.teach(named("scene.tif", truth), write_raster("l.tif", truth), "w", weights=start)
+    assert found.counts.sum(1).tolist() == pytest.approx([36_000, 12_000], abs=2)
