@@ -1,10 +1,8 @@
 """Time `sample`, `assess`, `areas` and `change` on generated maps of a small and a large scene."""
 
-import os
-import subprocess
+import contextlib
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import cv2
@@ -12,6 +10,7 @@ import geopandas
 import numpy as np
 import shapely
 from affine import Affine
+from common import SENTINEL2_TILE, measure
 from pyproj import CRS
 
 from rsmap.export.rasters import write_confidence, write_map
@@ -44,21 +43,14 @@ def write_zones(path, side):
 
 
 def main():
-    for side in (900, 10_980):
-        with tempfile.TemporaryDirectory() as folder:
-            write_result(Path(folder, "a"), side, 1)
-            write_result(Path(folder, "b"), side, 2)
-            print(f"{side:,} pixels a side, {write_zones(Path(folder, 'z.gpkg'), side):,} zones")
+    for side in (900, SENTINEL2_TILE):
+        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+            write_result(Path("a"), side, 1)
+            write_result(Path("b"), side, 2)
+            print(f"{side:,} pixels a side, {write_zones('z.gpkg', side):,} zones")
             for words in ("sample a", "assess a b", "areas a --zones z.gpkg", "change a b"):
-                command = [Path(sys.executable).with_name("rsmap"), *words.split()]
-                started = time.perf_counter()
-                process = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL)
-                _, status, usage = os.wait4(process.pid, 0)
-                if status:
-                    sys.exit(f"rsmap {words} failed")
-                print(
-                    f"  {words}: {time.perf_counter() - started:.1f} s, {usage.ru_utime:.1f} s of CPU"
-                )
+                run = measure(Path(sys.executable).with_name("rsmap"), *words.split())
+                print(f"  {words}: {run.seconds:.1f} s, {run.gigabytes:.2f} GB")
 
 
 if __name__ == "__main__":

@@ -6,7 +6,8 @@ import tempfile
 import threading
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -49,17 +50,24 @@ class Store:
 
     def _from_disk(self, key: str, compute: Callable[[], T]) -> T:
         path = self.folder / key
-        try:
-            if not path.exists():
-                with FileLock(self.folder / f"{key}.lock"):
-                    if not path.exists():
-                        value = compute()
+        if not path.exists():
+            with self._own_files():
+                lock = FileLock(self.folder / f"{key}.lock").acquire()
+            with lock:
+                if not path.exists():
+                    value = compute()
+                    with self._own_files():
                         with pa.output_stream(f"{path}.part", "zstd") as stream:
                             stream.write(pickle.dumps(value, pickle.HIGHEST_PROTOCOL))
                         Path(f"{path}.part").replace(path)
-                        return value
-            with pa.input_stream(path, "zstd") as stream:
-                return pickle.loads(stream.read())
+                    return value
+        with self._own_files(), pa.input_stream(path, "zstd") as stream:
+            return pickle.loads(stream.read())
+
+    @contextmanager
+    def _own_files(self) -> Iterator[None]:
+        try:
+            yield
         except OSError as error:
             raise OutputError(
                 f"Cannot keep temporary files in {self.folder.parent} ({error.strerror or error}). "

@@ -230,7 +230,7 @@ def layer(shapes, crs=UTM, **columns):
     """A GeoDataFrame in any CRS, of shapes in the pixels of a scene at CORNER."""
     import geopandas
 
-    placed = (
-        geopandas.GeoSeries(shapes, crs=UTM).segmentize(2).affine_transform(CORNER.to_shapely())
-    )
+    drawn = geopandas.GeoSeries(shapes, crs=UTM)
+    drawn = drawn if crs == UTM else drawn.segmentize(2)  # so that edges keep their course
+    placed = drawn.affine_transform(CORNER.to_shapely())
     return geopandas.GeoDataFrame(columns, geometry=placed).to_crs(crs)

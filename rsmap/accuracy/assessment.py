@@ -118,7 +118,7 @@ class _Comparison:
         if design := _recorded_design(labels):
             if np.setdiff1d(np.flatnonzero(labels.codes), placed.owners).size:
                 raise LabelError(
-                    f"{labels.name} was drawn from a larger map than {self.mapped.name}. Assess that one."
+                    f"{labels.name} is from a larger map than {self.mapped.name}. Assess that."
                 )
             strata, hectares = design[0][placed.owners], design[1]
         elif is_random:  # a simple random sample is estimated alike, once it is sorted into strata

@@ -107,7 +107,7 @@ def _as_text(name: str, table: Any) -> dict[str, list[str]]:
                 columns[title] = column.cast(pa.string()).fill_null("").to_pylist()
         except UnicodeError as error:
             raise OptionError(
-                f"The field {title} of {name} is not UTF-8 text. Export the layer from QGIS as a GeoPackage."
+                f"The field {title} of {name} is not UTF-8. Export it from QGIS as a GeoPackage."
             ) from error
     return columns
 
