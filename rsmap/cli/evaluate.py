@@ -51,6 +51,10 @@ def evaluate(
         raise WeightsError(
             "Several --weights are repeats of one run: one network, the same classes."
         )
+    if files[0].info.taught:
+        raise WeightsError(
+            f"{weights[0]} was taught on a scene. Score its map with `rsmap assess`."
+        )
     folder = output or Path(f"{files[0].path.stem}_evaluation")
     with publishing(folder, work.FILES, overwrite) as staging, progress_bar() as show:
         chosen = [held_out(data, file, split, options.image_options(context)) for file in files]

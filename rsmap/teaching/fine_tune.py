@@ -79,9 +79,8 @@ class _Course:
         return None
 
     def digests(self) -> dict[str, np.ndarray]:
-        return {
-            "labels": np.concatenate([site.cells[:, 0] + site.labels for site in self.chips.sites])
-        }
+        labels = [np.column_stack([site.cells, site.labels]) for site in self.chips.sites]
+        return {"labels": np.concatenate(labels), "run": np.array([self.steps, self.recipe.seed])}
 
 
 def fine_tune(

@@ -16,8 +16,9 @@ from rsmap.options import Options
 from rsmap.runtime.devices import choose_device
 from rsmap.teaching.fine_tune import Tuning
 from rsmap.teaching.fit import Lesson, fit
-from rsmap.teaching.ground import place_labels, plan_jobs
 from rsmap.teaching.heads import class_priors
+from rsmap.teaching.labels import place_labels
+from rsmap.teaching.scenes import plan_jobs
 from rsmap.teaching.sites import Site, find_sites
 from rsmap.weights.file import write_weights
 from rsmap.weights.info import FORMAT_VERSION, LandClass, Provenance
@@ -60,21 +61,16 @@ def teach(
     sources, classes = place_labels(jobs, given, field, legend, crs)
     found = find_sites(sources, len(classes), np.random.default_rng(seed))
     sites, classes, totals = _usable(*found, classes)
-    lesson = Lesson(
-        start,
-        jobs[0].info.model_copy(update={"classes": tuple(classes)}),
-        values,
-        sites,
-        class_priors(totals),
-    )
+    draft = jobs[0].info.model_copy(update={"classes": tuple(classes)})
+    lesson = Lesson(start, draft, values, sites, class_priors(totals))
     info, tensors, validated = fit(lesson, tuning, progress)
 
     names, area = tuple(land.name for land in classes), jobs[0].pixel_area
-    _note_lost(Confusion.of(names, lesson.joined(lambda site: site.labels), validated.fitted))
-    confusion = Confusion.of(names, validated.true, validated.found)
+    codes = lesson.joined(lambda site: site.labels)
+    _note_lost(Confusion.of(names, codes, validated.fitted))
     # Each class was thinned to about the same count, and now weighs as it was labelled again.
-    gains = totals / np.bincount(lesson.joined(lambda site: site.labels))
-    confusion = Confusion(names, (confusion.counts * gains[:, None]).round().astype(int))
+    counts = Confusion.of(names, validated.true, validated.found).counts
+    confusion = Confusion(names, (counts.T * totals / np.bincount(codes)).T.round().astype(int))
     fitted: dict[str, Any] = {
         "pixel_size": area**0.5,
         "temperature": round(validated.temperature, 3),
@@ -91,9 +87,7 @@ def teach(
             ground_size=area**0.5,
             split={"seed": seed, "steps": steps},
         ),
-        "scores": {"validation_accuracy": round(confusion.overall, 4)}
-        if len(validated.true)
-        else {},
+        "scores": {"validation_accuracy": round(confusion.overall, 4)} if counts.any() else {},
     }
     write_weights(path, info.model_copy(update=changes), tensors)
     if steps:
