@@ -35,7 +35,7 @@ def test_a_file_that_lacks_tensors_is_never_run(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 2}, "newer rsmap"),
+        ({"format_version": 3}, "newer rsmap"),
         ({"ground_size": -1}, "ground_size"),
         (None, "not an rsmap"),
     ],
@@ -45,6 +45,24 @@ def test_other_safetensors_files_are_refused(tmp_path, change, message):
     save_file({"x": np.zeros(1)}, tmp_path / "w", metadata)
     with pytest.raises(WeightsError, match=message):
         read_weights(tmp_path / "w")
+
+
+def test_format_1_opens_unchanged(tmp_path):
+    fields = {
+        "format_version": 1,
+        "model": "csat",
+        "head": "dense",
+        "classes": [{"name": name, "colour": "#123456", "water": False} for name in "ab"],
+        "bands": ["red", "green", "blue"],
+        "scaling": {"white": 0.275, "mean": [1, 2, 3], "std": [4, 5, 6], "smooth_chroma": True},
+        "ground_size": 10,
+        "training": {"data": "", "terms": "", "split": {"seed": 0}, "recipes": []},
+    }
+    save_file({"x": np.ones(1)}, tmp_path / "w", {"rsmap": json.dumps(fields)})
+    weights = read_weights(tmp_path / "w")
+    assert weights.info.model_dump(mode="json", exclude_unset=True) == fields
+    assert (weights.info.scaling.units, weights.info.scaling.span(2)) == ("reflectance", (0, 0.275))
+    assert (list(weights.tensors()), weights.seen_digests()) == (["x"], set())
 
 
 def test_a_pickle_or_a_truncated_file_is_refused(tmp_path, tiny_weights):
