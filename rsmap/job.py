@@ -25,6 +25,7 @@ BLOCK_SIZE = 8
 BLOCK_PIXELS = 2400
 """The most map pixels along the side of a default block."""
 SIMPLIFY_PIXELS = 2.0
+COARSEST_PICTURE = 12.0
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class Job:
     @property
     def uses_nir(self) -> bool:
         has_nir = "nir" in self.info.optional_bands and "nir" in self.scene.roles
-        return has_nir and not (self.per_chip or self.scene.is_picture)
+        return has_nir and not self.per_chip
 
     @property
     def finds_cloud(self) -> bool:
@@ -163,7 +164,13 @@ def _check_suits(scene: Scene, weights: Weights, options: Options) -> None:
             f"{name} was taught with --bands {taught.given_bands}, and {scene.name} does not name "
             "its bands. Pass --bands too."
         )
-    units = weights.info.scaling.units
+    scaling = weights.info.scaling
+    units = scaling.units
+    # Coarser 8-bit files are as often Landsat's raw counts as they are pictures.
+    if scaling.any_stretch and (
+        not scene.is_picture or max(scene.grid.ground_size) < COARSEST_PICTURE
+    ):
+        return
     if scene.is_picture and units == "reflectance":
         raise SceneError(
             f"{scene.name} is an 8-bit picture with an unknown stretch, and {name} needs "

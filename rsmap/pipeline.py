@@ -5,6 +5,7 @@ grow with the scene, and a second computation repeats nothing. Tiles are fixed, 
 the scores can depend on the size of a block.
 """
 
+import logging
 import math
 import uuid
 from collections.abc import Callable, Iterator
@@ -22,6 +23,7 @@ from rsmap.choices import Progress
 from rsmap.errors import OptionError
 from rsmap.grid import Box
 from rsmap.job import Job
+from rsmap.mapping.doubts import Plots
 from rsmap.mapping.label import Labels, label_tile
 from rsmap.mapping.polygons import Features, Pieces, Rim, join_tiles, tile_polygons
 from rsmap.mapping.regions import Runs
@@ -29,6 +31,8 @@ from rsmap.mapping.score import ScoredBlock, score_block
 from rsmap.mapping.sieve import HALOS, sieve_tile
 from rsmap.scene.file import close_files
 from rsmap.store import Store
+
+log = logging.getLogger(__name__)
 
 TILE = 1024
 MAX_THREADS = 12
@@ -43,6 +47,7 @@ class Summary(NamedTuple):
     backend: str
     hectares: np.ndarray
     """By code, from 0 to 255."""
+    plots: Plots = Plots()
 
 
 class Pipeline:
@@ -52,6 +57,7 @@ class Pipeline:
         self.token = uuid.uuid4().hex
         boxes = job.grid.box.split(TILE, TILE)
         self.tiles = {(box.top // TILE, box.left // TILE): box for box in boxes}
+        self._has_run = False
 
     def key(self, stage: str, index: Index) -> tuple[str, int, int]:
         return f"{stage}-{self.token}", *index
@@ -101,9 +107,13 @@ class Pipeline:
             finally:
                 close_files()
         results = dict(zip(graph, values, strict=True))
-        counts, backends = zip(*(results[key] for key in weights), strict=True)
+        counts, backends, plots = zip(*(results[key] for key in weights), strict=True)
         hectares = np.sum([results[self.key("map", index)] for index in self.tiles], axis=0)
-        return Summary(sum(counts), ", ".join(sorted(set(backends) - {""})), hectares)
+        backend, seen = ", ".join(sorted(set(backends) - {""})), Plots(*np.sum(plots, 0).tolist())
+        for doubt in () if self._has_run else seen.doubts():
+            log.warning(doubt)
+        self._has_run = True
+        return Summary(sum(counts), backend, hectares, seen)
 
     def scores(self, block: Index, client: Any = None) -> ScoredBlock:
         def compute() -> ScoredBlock:
@@ -167,9 +177,9 @@ class Pipeline:
     def _kept(self, stage: str, index: Index, compute: Callable[[], Any]) -> Any:
         return self.store.get(f"{stage}-{index[0]}-{index[1]}", compute)
 
-    def _count_chips(self, client: Any, block: Index) -> tuple[int, str]:
+    def _count_chips(self, client: Any, block: Index) -> tuple[int, str, Plots]:
         scored = self.scores(block, client)
-        return len(scored.chips), scored.backend
+        return len(scored.chips), scored.backend, scored.plots
 
     def _hectares(self, index: Index) -> np.ndarray:
         runs = Runs.of(self.map(index).codes)

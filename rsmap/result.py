@@ -52,6 +52,11 @@ class Result:
         """The chips classified, the back end and the hectares. Computes the whole map."""
         return self._pipeline.run(progress=self._progress)
 
+    @property
+    def warnings(self) -> list[str]:
+        """Reasons to doubt the map, such as ground that the weights do not know. Computes it."""
+        return self.summary.plots.doubts()
+
     @cached_property
     def landcover(self) -> "xarray.DataArray":
         """Class codes, and 0 for nodata and cloud. Lazy: a slice computes only what it needs."""

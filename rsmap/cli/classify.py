@@ -76,6 +76,7 @@ def classify(
             "files": {role: str(path) for role, path in paths.items()},
             "areas": [area._asdict() for area in areas],
             "findings": [finding._asdict() for finding in result.findings],
+            "warnings": result.warnings,
             "chips": result.summary.chips,
             "backend": result.summary.backend,
         }

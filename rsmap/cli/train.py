@@ -14,7 +14,7 @@ from rsmap.errors import OptionError
 from rsmap.files import check_free
 
 FOR_LABELS = "field", "legend", "crs", "nodata", "mask", "mosaic"
-FOR_FOLDERS = "recipe", "head", "epochs", "train_share", "precision", "workers"
+FOR_FOLDERS = "recipe", "head", "epochs", "train_share", "teacher", "precision", "workers"
 
 
 def train(
@@ -33,6 +33,9 @@ def train(
         ModelName | None, Option(case_sensitive=False, help="The network. [default: fg_swin_kan]")
     ] = None,
     start: Annotated[str | None, Option(help="Weights to go on from.")] = None,
+    teacher: Annotated[
+        str | None, Option(help="Weights that show where each road or river is in its image.")
+    ] = None,
     steps: Annotated[
         int | None, Option(help="Steps of the optimiser. With --labels, fine-tune for this many.")
     ] = None,
@@ -127,13 +130,15 @@ def _train(
     from rsmap.cli.terminal import progress_bar
     from rsmap.training.curves import curve_paths
     from rsmap.training.recipe import read_recipe
-    from rsmap.weights.file import read_weights
+    from rsmap.weights.registry import find_weights
 
     changes = _pick(given, "model", "head", "seed")
     changes["data"] = options.image_options(context) | _pick(given, "train_share")
     changes["schedule"] = _pick(given, "epochs", "steps")
     recipe = read_recipe(Path(given["recipe"]) if "recipe" in given else None, changes)
-    start = read_weights(Path(given["start"])) if "start" in given else None
+    earlier = {
+        key: find_weights(name, None) for key, name in _pick(given, "start", "teacher").items()
+    }
     for path in (output, *curve_paths(output)):
         check_free(path, "overwrite" in given)
 
@@ -142,7 +147,7 @@ def _train(
     with progress_bar() as show:
         settings = _pick(given, "device", "precision", "workers")
         info = loop.train(
-            Path(given["data"][0]), output, recipe, start=start, progress=show, **settings
+            Path(given["data"][0]), output, recipe, progress=show, **earlier, **settings
         )
     lines = [f"{name.replace('_', ' ')}: {score}" for name, score in info.scores.items()]
     lines.append(f"Wrote {output}, which maps at {info.ground_size:.3g} m a pixel.")

@@ -10,10 +10,11 @@ from rsmap.chips import Index, Taps
 from rsmap.choices import CELL, CELLS, CHIP, NODATA, OUTSIDE_AOI
 from rsmap.grid import Box
 from rsmap.job import Job
+from rsmap.mapping.doubts import Plots, count_plots
 from rsmap.mapping.resample import resample, taps_matrix
-from rsmap.mapping.water import STEPS, water_evidence
+from rsmap.mapping.water import PICTURE, REFLECTANCE, STEPS, water_evidence
 from rsmap.scene.piece import VALID, Pixels
-from rsmap.weights.levels import grey_levels
+from rsmap.weights.levels import grey_levels, in_units_of
 
 NO_EVIDENCE = STEPS + 1
 """The cue of a valid pixel of which near infrared says nothing."""
@@ -29,6 +30,7 @@ class ScoredBlock(NamedTuple):
     scores: np.ndarray
     """(chips, outputs, 28, 28) probabilities."""
     backend: str = ""
+    plots: Plots = Plots()
 
 
 class CutBlock(NamedTuple):
@@ -47,10 +49,11 @@ def score_block(job: Job, block: Index) -> ScoredBlock:
         return ScoredBlock(cues, [], np.empty(shape, np.float16))
     backend = job.network.load()
     scores = np.broadcast_to(backend.score(np.stack(chips)).transpose(0, 3, 1, 2), shape)
+    plots = count_plots(job, chips, real, scores)
     if job.per_chip:
         scores = _one_label_each(job, scores, np.stack(real))
     return ScoredBlock(
-        cues, list(places), scores.astype(np.float16, order="C"), backend.description
+        cues, list(places), scores.astype(np.float16, order="C"), backend.description, plots
     )
 
 
@@ -125,7 +128,8 @@ def _cues(job: Job, pixels: Pixels, box: Box, core: Box) -> np.ndarray:
         out[:] = NO_EVIDENCE
         if job.uses_nir and valid.any():
             green, nir = pixels.values[job.info.bands.index("green")], pixels.values[-1]
-            out[:] = water_evidence(green[at], nir[at]) + NO_EVIDENCE
+            limits = PICTURE if job.scene.is_picture else REFLECTANCE
+            out[:] = water_evidence(green[at], nir[at], limits) + NO_EVIDENCE
         np.copyto(out, pixels.state[at], where=~valid)
     if job.aoi is not None and not core.empty:
         cues[~job.aoi.cover(core)] = OUTSIDE_AOI
@@ -138,6 +142,7 @@ def _network_image(
     """Grey levels on the network's grid, and which of them are valid."""
     planes, valid = pixels.values[: len(job.info.bands)], pixels.state == VALID
     scaling = job.info.scaling
+    planes = in_units_of(planes, job.scene.units, scaling)
     if job.plan.rows.scale == job.plan.columns.scale == 1:
         mirror = down.places[:, 0] - box.top, across.places[:, 0] - box.left
         return _take(grey_levels(planes, scaling), *mirror), _take(valid, *mirror)

@@ -1,5 +1,7 @@
 """What near infrared says about water, which a network of red, green and blue cannot see."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 STEPS = 32
@@ -7,24 +9,38 @@ STEPS = 32
 STRONGEST = 8.0
 """The log-odds that the strongest evidence adds to the water classes."""
 NDWI_GAIN = 40.0
-UNSURE = 0.1
-"""Haze lifts the index of marsh, shadow and dark roofs this far above zero."""
 FLOOR = 0.005
 """Corrected reflectance can be negative, which would flip the index."""
-DARK, BRIGHT = 0.08, 0.14
-"""Near infrared that water may have, and that it never has: bare ground can be greener too."""
-NOISE, CLEAR = 0.02, 0.06
-"""Near infrared so dark that it cannot speak against water, and bright enough that it can."""
 
 
-def water_evidence(green: np.ndarray, nir: np.ndarray) -> np.ndarray:
+class Limits(NamedTuple):
+    unsure: float
+    """Marsh, shadow and dark roofs have an index this far above zero."""
+    dark: float
+    """Near infrared that water may have."""
+    bright: float
+    """Near infrared that is no sign of water, since bare ground can be greener too."""
+    beyond: float
+    """The most that still brighter near infrared speaks against water, whatever the index."""
+    noise: float
+    """Near infrared so dark that it cannot speak against water."""
+    clear: float
+    """Near infrared bright enough that it can."""
+
+
+REFLECTANCE = Limits(unsure=0.1, dark=0.08, bright=0.14, beyond=0, noise=0.02, clear=0.06)
+# Each band of a picture has its own stretch, so bare fields often have an index above zero.
+PICTURE = Limits(unsure=0.25, dark=0.2, bright=0.35, beyond=1, noise=0.1, clear=0.25)
+
+
+def water_evidence(green: np.ndarray, nir: np.ndarray, limits: Limits = REFLECTANCE) -> np.ndarray:
     """Whole steps of evidence for each pixel, and none where near infrared is NaN."""
     green, nir = np.maximum(green, FLOOR), np.maximum(nir, FLOOR)
     index = (green - nir) / (green + nir)
-    index -= index.clip(0, UNSURE)
+    index -= index.clip(0, limits.unsure)
     index *= NDWI_GAIN / STRONGEST
-    most = ((BRIGHT - nir) / (BRIGHT - DARK)).clip(0, 1)
-    least = ((NOISE - nir) / (CLEAR - NOISE)).clip(-1, 0)
+    most = ((limits.bright - nir) / (limits.bright - limits.dark)).clip(-limits.beyond, 1)
+    least = ((limits.noise - nir) / (limits.clear - limits.noise)).clip(-1, 0)
     steps = np.rint(np.minimum(np.maximum(index, least), most) * STEPS)
     steps[np.isnan(steps)] = 0
     return steps.astype(np.int8)

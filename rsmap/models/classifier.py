@@ -77,6 +77,11 @@ class Classifier(nn.Module):
             encoder.channels, num_classes
         )
 
+    def class_tensors(self) -> list[str]:
+        """Names of the tensors that score the classes, which other classes cannot reuse."""
+        last = "head.score.3" if isinstance(self.head, DenseHead) else "head"
+        return [name for name, _ in self.get_submodule(last).named_parameters(last)]
+
     def stages(self, image: Tensor) -> list[Tensor]:
         return self.encoder(self.colours(image))
 

@@ -61,7 +61,7 @@ class _Chips(Dataset[Sample]):
             np.rot90(x, turns, (1, 2))[:, ::flip].copy()
             for x in (padded[:, top : top + CHIP, left : left + CHIP], shares * CELLS**2)
         )
-        return Sample(image, shares, np.empty((0, 3), int))
+        return Sample(image, shares)
 
 
 @dataclass(frozen=True)

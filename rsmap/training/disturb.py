@@ -4,17 +4,13 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
+from rsmap.choices import CHIP
 from rsmap.training.recipe import Disturbance
+from rsmap.training.shapes import plot, smooth_noise
 
 # Light that clear air scatters into a satellite's red, green and blue, as grey levels.
 AIRLIGHT = np.array([22, 36, 60], np.float32)
 SEDIMENT = np.array([[0.5, 1.0, 0.7], [1.0, 0.85, 0.45]], np.float32)  # greenish, brownish
-
-
-def smooth_noise(rng: Generator, shape: tuple[int, ...], size: float) -> np.ndarray:
-    """A random field of about unit spread, with blobs of about `size` pixels."""
-    coarse = rng.standard_normal((int(shape[0] / size) + 2, int(shape[1] / size) + 2), np.float32)
-    return cv2.resize(coarse, (shape[1], shape[0]), interpolation=cv2.INTER_CUBIC)
 
 
 def rough_water(rng: Generator, shape: tuple[int, ...]) -> np.ndarray:
@@ -35,6 +31,24 @@ def rough_water(rng: Generator, shape: tuple[int, ...]) -> np.ndarray:
     return (sediment + glint[..., None]).astype(np.float32)
 
 
+def withering(rng: Generator, image: np.ndarray, hazy: bool) -> np.ndarray:
+    """Grey levels to add to land, which turn green to the brown of dry grass or bare trees."""
+    ground = image - AIRLIGHT * hazy
+    green = np.maximum(ground[..., 1] - ground[..., 0], 0)
+    amount = (rng.uniform(0.3, 1.2) + 0.4 * smooth_noise(rng, image.shape, 50)).clip(0, 1.4)
+    return (green * amount)[..., None] * np.array([1.6, 0.2, 0.3], np.float32)
+
+
+def shade(rng: Generator) -> np.ndarray:
+    """Factors that darken a chip where trees and buildings hide a low sun. Sky light is blue."""
+    hidden = np.zeros((CHIP, CHIP), np.float32)
+    for _ in range(rng.integers(1, 7)):
+        hidden[plot(rng) > 0] = 1
+    hidden[smooth_noise(rng, hidden.shape, rng.uniform(3, 9)) > rng.uniform(0.9, 2.5)] = 1
+    depth = rng.uniform(0.35, 0.75) * (1 - rng.uniform(0, 0.25) * np.array([0, 0.35, 1]))
+    return (1 - cv2.GaussianBlur(hidden, (0, 0), 0.7)[..., None] * depth).astype(np.float32)
+
+
 def add_cloud(rng: Generator, image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The image under cloud and its shadow, and the cloud's opacity."""
     size = rng.uniform(20, 120)
@@ -52,13 +66,18 @@ def add_cloud(rng: Generator, image: np.ndarray) -> tuple[np.ndarray, np.ndarray
 
 def through_sensor(rng: Generator, image: np.ndarray, shares: Disturbance) -> np.ndarray:
     """The image as another sensor records it on another day, in 8 bits."""
-    if rng.random() < shares.clear_air:  # atmospherically corrected, as Level-2A is
+    if rng.random() < shares.true_colour:  # made for the eye: haze taken off, dark tones lifted
+        image = _haze(image, rng.uniform(-0.9, -0.3)).clip(0) * rng.uniform(0.65, 1.1)
+        image = _stretch(rng, 255 * (image / 255) ** rng.uniform(0.6, 1))
+    elif rng.random() < shares.clear_air:  # atmospherically corrected, as Level-2A is
         image = _haze(image, rng.uniform(-1.05, -0.4))
     elif rng.random() < shares.light:
         image = _haze(image, rng.uniform(-0.2, 0.4)) + 15 * rng.random() ** 3
     if rng.random() < shares.light:
         gain = np.exp(rng.normal(0, 0.12) + rng.normal(0, 0.025, 3))
         image = image * gain.astype(np.float32)
+    if rng.random() < shares.stretch:
+        image = _stretch(rng, image)
     if rng.random() < shares.coarse:
         side = len(image)
         small = round(side / rng.uniform(1.3, 4))
@@ -76,6 +95,15 @@ def through_sensor(rng: Generator, image: np.ndarray, shares: Disturbance) -> np
         encoded = cv2.imencode(".jpg", levels[..., ::-1], quality)[1]
         levels = np.asarray(cv2.imdecode(encoded, cv2.IMREAD_COLOR_RGB))
     return levels
+
+
+def _stretch(rng: Generator, image: np.ndarray) -> np.ndarray:
+    """Each maker of 8-bit pictures has their own gamma, contrast, saturation and white balance."""
+    gamma, contrast, saturation = np.exp(rng.normal(0, (0.18, 0.18, 0.25)))
+    image = 255 * (image.clip(0) / 255) ** gamma
+    grey = image.mean(2, keepdims=True)
+    image = 110 + (grey - 110) * contrast + (image - grey) * saturation
+    return (image + rng.normal(0, 3.5, 3)).astype(np.float32)
 
 
 def _haze(image: np.ndarray, amount: float) -> np.ndarray:

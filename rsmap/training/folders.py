@@ -37,6 +37,7 @@ class Labelled:
     path: Path
     label: int
     """The class's place in the legend, from 0."""
+    folder: str = ""
 
     @cached_property
     def digest(self) -> int:
@@ -136,7 +137,7 @@ def labelled(folders: Folders, classes: Sequence[Sequence[str]]) -> list[Labelle
     if others := [name for name in folders if not any(name_key(name) in own for own in keys)]:
         log.warning("No class is for the folder %s; its images are left out.", ", ".join(others))
     return [
-        Labelled(path, label)
+        Labelled(path, label, key)
         for label, own in enumerate(keys)
         for key in own
         for path in by_key.get(key, ())

@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from rsmap.choices import Device, Progress, TrainingPrecision
+from rsmap.runtime import Network
 from rsmap.runtime.devices import choose_device
 from rsmap.training.curves import write_curves
 from rsmap.training.head import fit_head
@@ -28,12 +29,13 @@ def train(
     precision: TrainingPrecision = "auto",
     workers: int = 1,
     start: Weights | None = None,
+    teacher: Weights | None = None,
     progress: Progress = lambda *_: None,
 ) -> WeightsInfo:
     """Train, and write `output`. An interrupted run goes on from `<output>.checkpoint`."""
     device = choose_device(device)
     check_workers(workers, recipe.schedule.batch_size, device)
-    plan = plan_training(data, recipe, start)
+    plan = plan_training(data, recipe, start, Network(teacher, device) if teacher else None)
     counts = ", ".join(f"{len(images):,} for {part}" for part, images in plan.split.items())
     log.info("%d classes; images: %s.", len(plan.info.classes), counts)
     run = Run(plan, device, precision)
@@ -64,7 +66,7 @@ def train(
     info = plan.info.model_copy(
         update={"temperature": round(last["temperature"], 3), "scores": scores}
     )
-    tensors = trained_tensors(run.scorer.network) | plan.digests()
+    tensors = trained_tensors(run.scorer.network) | plan.digests() | plan.familiar_colours()
     write_weights(output, info, tensors, int8=recipe.store_int8)
     write_curves(run.history, output)
     checkpoint.unlink()

@@ -11,19 +11,22 @@ from torch.utils.data import Dataset
 from rsmap.choices import CHIP, RGB
 from rsmap.errors import TrainingError
 from rsmap.models import ENCODERS
+from rsmap.runtime import Network
 from rsmap.training import folders
 from rsmap.training.folders import Labelled, Split
 from rsmap.training.mosaics import Mosaics
+from rsmap.training.patches import Patch
 from rsmap.training.reader import Reader, Survey
 from rsmap.training.recipe import Disturbance, Recipe
 from rsmap.training.sample import Sample
+from rsmap.training.teacher import mapped_by
 from rsmap.training.whole_images import Shuffled, WholeImages
-from rsmap.weights.file import SPLIT, Weights
+from rsmap.weights.familiar import colour_table
+from rsmap.weights.file import FAMILIAR, SPLIT, Weights
 from rsmap.weights.info import LandClass, Provenance, WeightsInfo
 from rsmap.weights.trunks import pinned_trunk
 
-VALIDATIONS = 5
-"""How often a run on mosaics, which has no epochs, is validated."""
+FAMILIAR_CHIPS = 500
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,7 @@ class Plan:
     split: Split
     reader: Reader
     start: Weights | None
+    teacher: Network | None
 
     @property
     def steps(self) -> int:
@@ -40,7 +44,9 @@ class Plan:
 
     @property
     def validate_every(self) -> int:
-        return self._steps_in(1) if self.info.head == "chip" else -(-self.steps // VALIDATIONS)
+        if self.info.head == "chip":
+            return self._steps_in(1)
+        return math.ceil(self.steps / self.recipe.schedule.validations)
 
     def _steps_in(self, epochs: float) -> int:
         return math.ceil(epochs * len(self.split["train"]) / self.recipe.schedule.batch_size)
@@ -54,20 +60,39 @@ class Plan:
         count = self.steps * self.recipe.schedule.batch_size
         if self.info.head == "chip":
             return Shuffled(self.training_images(), self.recipe, count)
-        return self._mosaics(self.split["train"], count)
+        patches = self._patches(self.split["train"])
+        if self.teacher:
+            patches = mapped_by(self.teacher.load(), patches, self.recipe)
+        return Mosaics(patches, self.recipe, count)
 
     def validation_chips(self) -> Dataset[Sample]:
         if self.info.head == "chip":
             return WholeImages(self.split["validation"], self.reader, self.info.outputs)
-        return self._mosaics(self.split["validation"], self.recipe.schedule.validation_chips)
+        patches = self._patches(self.split["validation"])
+        return Mosaics(patches, self.recipe, self.recipe.schedule.validation_chips)
 
-    def _mosaics(self, images: list[Labelled], count: int) -> Mosaics:
-        patches: list[list[np.ndarray]] = [[] for _ in self.info.classes]
-        for image in images:
-            patches[image.label].append(self.reader.read(image.path))
-        if empty := [c.name for c, own in zip(self.info.classes, patches, strict=True) if not own]:
-            raise TrainingError(f"The class {empty[0]} has no image of its own to validate on.")
-        return Mosaics(patches, self.recipe, count)
+    def _patches(self, images: list[Labelled]) -> list[Patch]:
+        classes = self.recipe.classes
+        patches = [
+            Patch(self.reader.read(i.path), i.label, classes[i.label].share_in(i.folder))
+            for i in images
+        ]
+        for code, land in enumerate(classes):
+            if not any(p.code == code and p.is_known >= land.fills_an_image for p in patches):
+                raise TrainingError(
+                    f"The class {land.name} has no image of its own to validate on."
+                )
+        return patches
+
+    def familiar_colours(self) -> dict[str, np.ndarray]:
+        """Of clear mosaics, if the run is long enough to have seen as many."""
+        seen = self.steps * self.recipe.schedule.batch_size
+        if self.info.head == "chip" or self.info.bands != RGB or seen < FAMILIAR_CHIPS:
+            return {}
+        clear = self.recipe.disturbance.model_copy(update={"cloud": 0})
+        recipe = self.recipe.model_copy(update={"disturbance": clear})
+        mosaics = Mosaics(self._patches(self.split["train"]), recipe, FAMILIAR_CHIPS)
+        return {FAMILIAR: colour_table(mosaics[index].image for index in range(len(mosaics)))}
 
     def digests(self) -> dict[str, np.ndarray]:
         """The split as the weights record it."""
@@ -82,7 +107,9 @@ class Plan:
         return {SPLIT + part: np.array(own, np.uint64) for part, own in parts.items()}
 
 
-def plan_training(data: Path, recipe: Recipe, start: Weights | None = None) -> Plan:
+def plan_training(
+    data: Path, recipe: Recipe, start: Weights | None = None, teacher: Network | None = None
+) -> Plan:
     found = folders.find_folders(data)
     if not recipe.classes:
         classes = folders.classes_of(folders.training_folders(found))
@@ -95,7 +122,9 @@ def plan_training(data: Path, recipe: Recipe, start: Weights | None = None) -> P
             "another scale would be wrong. Pass --ground-size in metres: 0.3 for UC Merced, 10 "
             "for EuroSAT."
         )
-    scaling = recipe.scaling or (start.info.scaling if start else survey.scaling())
+    scaling = recipe.scaling or (
+        start.info.scaling if start and _names(start.info) == _names(recipe) else survey.scaling()
+    )
     if not len(scaling.mean) == len(scaling.std) == len(survey.bands):
         raise TrainingError(
             f"The recipe's scaling needs a mean and a std for each of {survey.bands}."
@@ -103,7 +132,7 @@ def plan_training(data: Path, recipe: Recipe, start: Weights | None = None) -> P
     if survey.bands != RGB and (recipe.disturbance != Disturbance() or scaling.smooth_chroma):
         raise TrainingError("[disturbance] and smooth_chroma are for red, green and blue alone.")
     size = survey.extent / recipe.augment.test_size if recipe.head == "chip" else survey.ground_size
-    size = float(f"{size:.6g}")
+    size = float(f"{recipe.mosaic.ground_size or size:.6g}")
     reader = Reader(survey.bands, scaling, recipe.data, size, survey.ground_size)
     for image in split["validation"] + ([] if "test" in found else split["test"]):
         reader.read(image.path)  # a corrupt one is named now, not hours from now
@@ -141,21 +170,43 @@ def plan_training(data: Path, recipe: Recipe, start: Weights | None = None) -> P
     )
     if start:
         _check_start(start, info, split)
-    return Plan(recipe, info, split, reader, start)
+    if teacher:
+        _check_teacher(teacher.weights, info, split)
+    return Plan(recipe, info, split, reader, start, teacher)
+
+
+def _names(legend: Recipe | WeightsInfo) -> list[str]:
+    return [land.name for land in legend.classes]
 
 
 def _check_start(start: Weights, info: WeightsInfo, split: Split) -> None:
-    held_out = split["validation"] + split["test"]
-    seen = start.seen_digests() - start.digests("validation")
-    if not seen:  # then only its seed and shares show what it has seen
-        earlier = {"train_share": 1.0} | start.info.training.split
-        leaks = not earlier.items() <= info.training.split.items()
-    elif seen & {image.digest for image in split["train"] + held_out}:
-        leaks = any(image.digest in seen for image in held_out)
-    else:
-        leaks = folders.seem_seen(held_out, start.digests("names"))
-    if leaks or start.info.trunk != info.trunk:
+    if _has_seen(start, info, split) or start.info.trunk != info.trunk:
         raise TrainingError(f"--start {start.path} has another trunk or split than the recipe.")
-    names = [[land.name for land in weights.classes] for weights in (start.info, info)]
-    if names[0] != names[1] or start.info.bands != info.bands:
-        raise TrainingError(f"--start {start.path} has other classes or bands than the data.")
+    if start.info.bands != info.bands:
+        raise TrainingError(f"--start {start.path} has other bands than the data.")
+
+
+def _check_teacher(teacher: Weights, info: WeightsInfo, split: Split) -> None:
+    def takes(weights: WeightsInfo) -> tuple[object, ...]:
+        levels = weights.scaling.white, weights.scaling.ranges
+        return _names(weights), weights.bands, weights.ground_size, levels, weights.head
+
+    if takes(teacher.info) != takes(info) or info.head != "dense":
+        raise TrainingError(
+            f"--teacher {teacher.path} and the recipe need a dense head each, and the same "
+            "classes, bands, scaling and ground size."
+        )
+    if _has_seen(teacher, info, split):
+        raise TrainingError(f"--teacher {teacher.path} has another split than the recipe.")
+
+
+def _has_seen(earlier: Weights, info: WeightsInfo, split: Split) -> bool:
+    """Whether earlier weights learned from images that this run holds out."""
+    held_out = split["validation"] + split["test"]
+    seen = earlier.seen_digests() - earlier.digests("validation")
+    if not seen:  # then only its seed and shares show what it has seen
+        shares = {"train_share": 1.0} | earlier.info.training.split
+        return not shares.items() <= info.training.split.items()
+    if seen & {image.digest for image in split["train"] + held_out}:
+        return any(image.digest in seen for image in held_out)
+    return folders.seem_seen(held_out, earlier.digests("names"))

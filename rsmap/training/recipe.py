@@ -21,6 +21,7 @@ from rsmap.weights.info import LandClass, Record, Scaling
 
 Share = Annotated[float, Field(ge=0, le=1)]
 DEFAULTS = Path(__file__).parent / "defaults"
+NARROW_SHARE = 0.25
 FROM_SCRATCH = ("fs_lmffnet", "rmsenet")
 
 
@@ -28,6 +29,21 @@ class RecipeClass(LandClass):
     folders: tuple[str, ...] = Field(min_length=1)
     narrow: bool = False
     """Its images only contain one, as those of a road or a river do."""
+    partly: dict[str, Annotated[float, Field(ge=0.15, le=0.85)]] = Field(default_factory=dict)
+    """Of its folders whose images hold other land too, the share that is this class."""
+
+    def share_in(self, folder: str) -> float:
+        stated = {name_key(name): share for name, share in self.partly.items()}
+        return stated.get(name_key(folder), NARROW_SHARE if self.narrow else 1.0)
+
+    @property
+    def fills_an_image(self) -> bool:
+        return any(self.share_in(folder) == 1 for folder in self.folders)
+
+    @property
+    def is_all_shore(self) -> bool:
+        """Open water, of which the data has only the edges."""
+        return self.water and not (self.narrow or self.fills_an_image)
 
 
 class Data(Record):
@@ -61,8 +77,12 @@ class Disturbance(Record):
 
     light: Share = 0.0
     clear_air: Share = 0.0
+    true_colour: Share = 0.0
     rough_water: Share = 0.0
+    season: Share = 0.0
+    shadow: Share = 0.0
     cloud: Share = 0.0
+    stretch: Share = 0.0
     coarse: Share = 0.0
     focus: Share = 0.0
     noise: Share = 0.0
@@ -72,6 +92,14 @@ class Disturbance(Record):
 class Layout(Record):
     """How patches are put together into a mosaic."""
 
+    ground_size: PositiveFloat | None = None
+    """Metres in a pixel of the network, where that is not the images' own size."""
+    zoom: float = Field(default=1.0, ge=1, le=2)
+    """The most that a piece is enlarged or shrunk."""
+    channels: NonNegativeInt = 0
+    """The most bands of water that are laid over a mosaic."""
+    roads: dict[str, PositiveInt] = Field(default_factory=dict)
+    """The same for plain bands in the colour of these classes, so that a band need not be water."""
     soft_edges: Share = 0.0
     """The share of mosaics whose cuts are blurred, as a sensor blurs real edges."""
     small_pieces: NonNegativeInt = 0
@@ -84,7 +112,7 @@ class Schedule(Record):
     steps: PositiveInt | None = None
     epochs: PositiveFloat | None = None
     batch_size: PositiveInt = 8
-    optimiser: Literal["adamw", "adam"] = "adamw"
+    optimiser: Literal["adamw", "adam", "muon"] = "adamw"
     learning_rate: PositiveFloat = 1e-3
     rates: dict[str, PositiveFloat] = Field(default_factory=dict)
     """Other learning rates, for the parameters whose names start with each key."""
@@ -99,6 +127,8 @@ class Schedule(Record):
     """Rank of the updates to the trunk's matrices; 0 trains the matrices themselves."""
     fit_head_first: bool = False
     validation_chips: PositiveInt = 128
+    validations: PositiveInt = 5
+    """How often a run on mosaics, which has no epochs, is validated."""
     compile: bool = False
 
 
@@ -154,7 +184,21 @@ class Recipe(Record):
             raise ValueError("classes: at least one must be neither narrow nor water")
         if self.mosaic.small_pieces and not set() < set(self.mosaic.small_classes) <= wide:
             raise ValueError(f"mosaic.small_classes: name some of {', '.join(sorted(wide))}")
+        if not set(self.mosaic.roads) <= wide:
+            raise ValueError(f"mosaic.roads: name some of {', '.join(sorted(wide))}")
+        for land in self.classes:
+            if not set(map(name_key, land.partly)) <= set(map(name_key, land.folders)):
+                raise ValueError(f"classes: {land.name} has a folder in partly and not in folders")
+            if not (land.fills_an_image or land.narrow or land.water):
+                raise ValueError(f"classes: {land.name} needs narrow, or a folder not in partly")
+        if self.mosaic.channels and not any(c.water and not c.narrow for c in self.classes):
+            raise ValueError("mosaic.channels: they need a water class that is not narrow")
         return self
+
+    def beside(self, code: int) -> list[int]:
+        """The classes that the rest of an image may be, where it only contains this one."""
+        land = [other for other, c in enumerate(self.classes) if not (c.narrow or c.water)]
+        return [other for other in land if other != code] or land
 
 
 def read_recipe(path: Path | None, changes: dict[str, Any] | None = None) -> Recipe:

@@ -20,6 +20,7 @@ from rsmap.models.layers.kan import Kan, spline_l1
 from rsmap.models.trained import ChipScorer, as_cells, untrained_network
 from rsmap.training.loss import cell_loss
 from rsmap.training.low_rank import add_updates, load_trained, trained_tensors
+from rsmap.training.muon import Muon, is_matrix
 from rsmap.training.recipe import Recipe, Schedule
 from rsmap.training.sample import Sample
 from rsmap.weights.file import Weights
@@ -54,6 +55,8 @@ class Run:
         pretrained = load_trunk(network, plan.info.trunk) if plan.info.trunk else set()
         if schedule.low_rank:
             add_updates(network, pretrained, schedule.low_rank)
+        if not plan.info.trunk:  # the convolutional networks train faster so
+            network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         if schedule.compile:
             # Four stages, each in training and in validation, at whole and partial batches.
             torch._dynamo.config.recompile_limit = 32
@@ -78,11 +81,11 @@ class Run:
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
 
-    def step(self, image: Tensor, shares: Tensor, narrow: Tensor) -> float:
+    def step(self, image: Tensor, shares: Tensor, squares: Tensor) -> float:
         recipe = self.plan.recipe
         with self.autocast():
             logits = as_cells(self.stepped(self.scorer.standardise(image.to(self.device))))
-        loss = cell_loss(logits, shares.to(self.device), narrow, recipe)
+        loss = cell_loss(logits, shares.to(self.device), squares, recipe)
         if not loss.isfinite():
             raise TrainingError("Training diverged. Lower the recipe's learning_rate.")
         self.optimiser.zero_grad()
@@ -98,12 +101,15 @@ class Run:
         return self.history[-1]["loss"]
 
     def start_from(self, start: Weights) -> None:
-        tensors, own = start.tensors(), trained_tensors(self.scorer.network)
+        network, tensors = self.scorer.network, start.tensors()
+        own, legends = trained_tensors(network), (start.info, self.plan.info)
+        if len({(tuple(land.name for land in i.classes), i.outputs) for i in legends}) > 1:
+            tensors |= {name: own[name] for name in network.class_tensors()}
         if own.keys() != tensors.keys() or any(own[n].shape != t.shape for n, t in tensors.items()):
             raise TrainingError(
                 f"--start {start.path} has another network or rank than the recipe."
             )
-        load_trained(self.scorer.network, tensors)
+        load_trained(network, tensors)
 
     def _fingerprint(self) -> str:
         digests = b"".join(part.tobytes() for part in self.plan.digests().values())
@@ -144,15 +150,18 @@ class Run:
 def _optimiser(trained: dict[str, nn.Parameter], schedule: Schedule) -> torch.optim.Optimizer:
     if unknown := [key for key in schedule.rates if not any(n.startswith(key) for n in trained)]:
         raise TrainingError(f"schedule.rates names {unknown[0]}, and no parameter starts so.")
-    groups: dict[tuple[float, float], list[nn.Parameter]] = {}
+    groups: dict[tuple[float, float, bool], list[nn.Parameter]] = {}
     for name, parameter in trained.items():
         own = (rate for key, rate in schedule.rates.items() if name.startswith(key))
         decay = schedule.weight_decay if parameter.ndim > 1 else 0.0
-        groups.setdefault((next(own, schedule.learning_rate), decay), []).append(parameter)
+        matrix = schedule.optimiser == "muon" and is_matrix(name, parameter)
+        groups.setdefault((next(own, schedule.learning_rate), decay, matrix), []).append(parameter)
     settings: list[dict[str, Any]] = [
-        {"params": group, "lr": rate, "weight_decay": decay}
-        for (rate, decay), group in groups.items()
+        {"params": group, "lr": rate, "weight_decay": decay, "matrices": matrices}
+        for (rate, decay, matrices), group in groups.items()
     ]
+    if schedule.optimiser == "muon":
+        return Muon(settings, foreach=True)
     kind = torch.optim.AdamW if schedule.optimiser == "adamw" else torch.optim.Adam
     return kind(settings, fused=True)
 

@@ -10,6 +10,6 @@ class Sample(NamedTuple):
     """(bands, 224, 224) grey levels."""
     shares: np.ndarray
     """(outputs, cells, cells): each class's share of each cell. Unlabelled pixels add nothing."""
-    narrow: np.ndarray
-    """(squares, 3): class, first cell row and column of each square that only contains its
-    class. Spare rows have a negative class."""
+    squares: np.ndarray = np.empty((0, 4), np.float32)
+    """(squares, 4): class, first cell row and column, and the class's usual share, of each square
+    that only contains its class. Spare rows have a negative class."""

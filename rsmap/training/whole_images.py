@@ -26,7 +26,7 @@ class WholeImages(Dataset[Sample]):
         image = self.images[index]
         shares = np.zeros((self.classes, 1, 1), np.float32)
         shares[image.label] = 1
-        return Sample(middle_chip(self.reader.read(image.path)), shares, np.empty((0, 3), int))
+        return Sample(middle_chip(self.reader.read(image.path)), shares)
 
 
 class Shuffled(Dataset[Sample]):

@@ -22,6 +22,7 @@ SMALLEST_INT8_TENSOR = 1024
 SPLIT = "split:"
 """Starts the name of a tensor that holds the digests of one part of the training data."""
 PIXEL_HEAD = "pixel:"
+FAMILIAR = "familiar:colours"
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Weights:
         return {
             name: array * stored[name + INT8_SCALE] if name + INT8_SCALE in stored else array
             for name, array in stored.items()
-            if not (name.endswith(INT8_SCALE) or name.startswith((SPLIT, PIXEL_HEAD)))
+            if not (name.endswith(INT8_SCALE) or name.startswith((SPLIT, PIXEL_HEAD, FAMILIAR)))
         }
 
     @cached_property
@@ -45,6 +46,11 @@ class Weights:
         with safe_open(self.path, "numpy") as file:
             names = [name for name in file.keys() if name.startswith(PIXEL_HEAD)]  # noqa: SIM118
             return {name.removeprefix(PIXEL_HEAD): file.get_tensor(name) for name in names}
+
+    @cached_property
+    def familiar_colours(self) -> np.ndarray | None:
+        with safe_open(self.path, "numpy") as file:
+            return file.get_tensor(FAMILIAR) if FAMILIAR in file.keys() else None  # noqa: SIM118
 
     def seen_digests(self) -> set[int]:
         return self.digests("train") | self.digests("validation") | self.digests("earlier")
@@ -77,7 +83,12 @@ def write_weights(
 ) -> None:
     stored = {}
     for name, array in tensors.items():
-        if int8 and array.ndim > 1 and array.size >= SMALLEST_INT8_TENSOR:
+        if (
+            int8
+            and array.dtype.kind == "f"
+            and array.ndim > 1
+            and array.size >= SMALLEST_INT8_TENSOR
+        ):
             largest = np.abs(array).max(axis=tuple(range(1, array.ndim)), keepdims=True)
             stored[name + INT8_SCALE] = scale = np.maximum(largest, 1e-12) / np.float32(127)
             array = np.round(array / scale).astype(np.int8)

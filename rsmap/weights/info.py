@@ -37,6 +37,8 @@ class Scaling(Record):
     mean: tuple[float, ...]
     std: tuple[PositiveFloat, ...]
     smooth_chroma: bool = False
+    any_stretch: bool = False
+    """Trained to take both pictures and reflectance, whichever the images were."""
     ranges: tuple[tuple[float, float], ...] = ()
     """In place of `white`: the values of grey levels 0 and 255 in each band."""
     raw: bool = False

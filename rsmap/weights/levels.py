@@ -8,6 +8,7 @@ from rsmap.weights.info import Scaling, Units
 
 MARGIN = 0.1
 """Room beyond a sample's range, as a share of it, for brighter and darker scenes."""
+PICTURE_WHITE, PICTURE_GAMMA = 0.4, 1.7
 MAX_RATIO = 5
 """No two scenes in the same units differ by this much in every band."""
 
@@ -22,6 +23,15 @@ def grey_levels(planes: Iterable[np.ndarray], scaling: Scaling) -> np.ndarray:
         gain = 255 / (high - low)
         levels.append(cv2.convertScaleAbs(np.fmax(plane, low), alpha=gain, beta=-low * gain))
     return np.stack(levels)
+
+
+def in_units_of(values: np.ndarray, units: Units, scaling: Scaling) -> np.ndarray:
+    """A picture as reflectance or the reverse, by fixed curves: a crop stays like its scene."""
+    if units == scaling.units or not scaling.any_stretch:
+        return values
+    if scaling.white:
+        return values * scaling.white
+    return (np.fmax(values, 0) / PICTURE_WHITE) ** (1 / PICTURE_GAMMA)
 
 
 def fitted_scaling(pixels: np.ndarray, units: Units, white: float | None = None) -> Scaling:

@@ -4,7 +4,19 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import CLASSES, ROOT, landscape, matches, picture, weights_info, write_scene
+from helpers import (
+    CLASSES,
+    FIELD,
+    FOREST,
+    ROOT,
+    WATER,
+    MeanColour,
+    landscape,
+    matches,
+    picture,
+    weights_info,
+    write_scene,
+)
 from PIL import Image
 
 import rsmap
@@ -14,12 +26,16 @@ from rsmap.models.trained import load_scorer, untrained_network
 from rsmap.training import loop, steps
 from rsmap.training.loss import cell_loss
 from rsmap.training.low_rank import add_updates, trained_tensors
-from rsmap.training.mosaics import UNLABELLED, Mosaics
+from rsmap.training.mosaics import Mosaics
+from rsmap.training.muon import orthogonalised
+from rsmap.training.patches import UNLABELLED, Patch
 from rsmap.training.plan import plan_training
 from rsmap.training.recipe import Layout, read_recipe
+from rsmap.training.teacher import mapped_by
 from rsmap.weights.file import read_weights, write_weights
 from rsmap.weights.trunks import pinned_trunk
 
+SHIPPED = ROOT / "workflows" / "shipped"
 RECIPE = """
 pretrained = false
 [options]
@@ -76,13 +92,14 @@ def test_trained_weights_map_a_scene(data, command):
     )
 
 
-def test_an_interrupted_run_resumes_exactly(data, monkeypatch):
+@pytest.mark.parametrize("optimiser", ["adamw", "muon"])
+def test_an_interrupted_run_resumes_exactly(data, monkeypatch, optimiser):
     def interrupt(_stage, done, _total):
         if done == 2:
             raise KeyboardInterrupt
 
     monkeypatch.setattr(steps, "CHECKPOINT_SECONDS", 0)
-    recipe = read_recipe(recipe_file(4))
+    recipe = read_recipe(recipe_file(4), {"schedule": {"optimiser": optimiser}})
     loop.train(data, Path("whole"), recipe, device="cpu")
     with pytest.raises(KeyboardInterrupt):
         loop.train(data, Path("resumed"), recipe, device="cpu", progress=interrupt)
@@ -132,9 +149,9 @@ def test_only_the_train_folder_is_read_and_validation_is_apart(data):
     (data / "test" / "forest").mkdir(parents=True)
     (data / "test" / "forest" / "0.png").write_text("never decoded")
     plan = plan_training(data, read_recipe(recipe_file(1)))
-    training, validation = plan.training_chips().patches, plan.validation_chips().patches
+    training, validation = plan.training_chips().known, plan.validation_chips().known
     assert [(len(t), len(v)) for t, v in zip(training, validation, strict=True)] == [(4, 1)] * 4
-    assert not any(np.array_equal(image, validation[0][0]) for image in training[0])
+    assert not any(np.array_equal(p.image, validation[0][0].image) for p in training[0])
 
 
 def test_a_corrupt_image_is_named(data):
@@ -157,7 +174,14 @@ def test_a_faulty_recipe_names_its_fault(tmp_path, text, message):
         read_recipe(tmp_path / "r.toml")
 
 
-@pytest.mark.parametrize("layout", [Layout(), Layout(small_pieces=99, small_classes={"forest": 1})])
+@pytest.mark.parametrize(
+    "layout",
+    [
+        Layout(),
+        Layout(small_pieces=99, small_classes={"forest": 1}),
+        Layout(zoom=2, roads={"town": 9}),
+    ],
+)
 def test_mosaic_labels_follow_the_pixels(data, layout):
     recipe = read_recipe(recipe_file(1)).model_copy(update={"mosaic": layout})
     image, shares, _ = plan_training(data, recipe).training_chips()[0]
@@ -166,21 +190,75 @@ def test_mosaic_labels_follow_the_pixels(data, layout):
     np.testing.assert_allclose(cells, np.einsum("bc,cij->bij", colours, shares), atol=1)
 
 
-def test_the_shipped_recipe_makes_cloud_and_leaves_narrow_classes_unlabelled():
-    recipe = read_recipe(ROOT / "workflows" / "sentinel2_fg_swin_kan.toml")
-    patches = [[np.full((64, 64, 3), 20 * code, np.uint8)] for code in range(10)]
+def test_the_shipped_recipe_makes_cloud_and_channels_and_leaves_roads_unlabelled():
+    recipe = read_recipe(SHIPPED / "sentinel2.toml")
+    patches = [
+        Patch(np.full((64, 64, 3), 20 * code, np.uint8), code, land.share_in(land.folders[0]))
+        for code, land in enumerate(recipe.classes)
+    ]
     mosaics = [Mosaics(patches, recipe, 40)[index] for index in range(40)]
     totals = np.sum([mosaic.shares.sum((1, 2)) for mosaic in mosaics], axis=0)
-    assert [total > 0 for total in totals] == [not c.narrow for c in recipe.classes] + [True]
-    assert {code for mosaic in mosaics for code in mosaic.narrow[:, 0]} == {UNLABELLED, 3, 8}
+    assert [total > 0 for total in totals] == [c.name != "highway" for c in recipe.classes] + [True]
+    assert {code for mosaic in mosaics for code in mosaic.squares[:, 0]} == {UNLABELLED, 3, 8}
+
+
+def test_open_water_takes_the_colour_of_the_river_and_not_of_its_banks():
+    recipe = read_recipe(SHIPPED / "aerial.toml")
+    river = np.random.default_rng(0).integers(0, 200, (77, 77, 3), np.uint8)
+    river[:, :20], river[:, 30:50] = (210, 200, 170), (40, 60, 70)
+    land = [Patch(river, code) for code in range(8) if code != 4]
+    (water,) = Mosaics([*land, Patch(river, 4, 0.3)], recipe, 1).known[4]
+    assert (water.image == (40, 60, 70)).all()
+
+
+def test_a_teacher_labels_each_image_that_only_contains_its_class():
+    codes = [landscape(72, 72, 40, seed) for seed in range(11)]
+    codes[0][:] = FOREST
+    for own in codes[1:]:
+        own[own == WATER], own[:, 24:48] = FIELD, WATER
+    patches = [Patch(picture(own).transpose(1, 2, 0), WATER - 1, 0.3) for own in codes]
+    patches[0] = Patch(patches[0].image, FOREST - 1)
+    whole, *mapped = mapped_by(MeanColour(), patches, read_recipe(recipe_file(1)))
+    assert whole.labels is None
+    assert all(matches(p.labels + 1, own, 7) for p, own in zip(mapped, codes[1:], strict=True))
+
+
+def test_a_student_needs_a_teacher_of_its_own_classes_and_split(data, command):
+    loop.train(data, Path("teacher"), read_recipe(recipe_file(1)), device="cpu")
+    words = "train", data, "--recipe", "recipe.toml", "-o", "student", "--teacher"
+    assert "same classes" in command(*words, "sentinel2")[2]
+    assert "another split" in command(*words, "teacher", "--seed", 1)[2]
+
+
+def test_a_start_with_other_classes_lends_all_but_its_last_layer(data):
+    recipe = read_recipe(recipe_file(1), {"schedule": {"learning_rate": 1e-9}})
+    loop.train(data, Path("first"), read_recipe(recipe_file(2)), device="cpu")
+    first = read_weights(Path("first"))
+    fewer = recipe.model_copy(update={"classes": recipe.classes[:3]})
+    loop.train(data, Path("second"), fewer, device="cpu", start=first)
+    second = read_weights(Path("second")).tensors()
+    assert len(second.pop("head.score.3.weight")) == len(second.pop("head.score.3.bias")) == 3
+    for name, tensor in second.items():
+        np.testing.assert_allclose(tensor, first.tensors()[name], atol=1e-6)
+
+
+def test_muon_evens_out_a_matrixs_singular_values():
+    torch.manual_seed(0)
+    matrix = torch.randn(40, 12) * torch.logspace(0, 1.5, 12)
+    left, _, right = torch.linalg.svd(matrix, full_matrices=False)
+    sizes = left.T @ orthogonalised(matrix) @ right.T
+    torch.testing.assert_close(sizes, torch.diag(sizes.diag()), atol=1e-3, rtol=0)
+    assert 0.6 < sizes.diag().min() < sizes.diag().max() < 1.3
 
 
 def test_a_narrow_road_costs_less_than_none_or_a_wide_one():
-    recipe = read_recipe(ROOT / "workflows" / "sentinel2_fg_swin_kan.toml")
+    recipe = read_recipe(SHIPPED / "sentinel2.toml")
 
     def loss(road_rows):
         logits = torch.zeros(1, 10, 28, 28)
         logits[0, 0], logits[0, 3, :road_rows] = 10, 20
-        return cell_loss(logits, torch.zeros_like(logits), torch.tensor([[[3, 0, 0]]]), recipe)
+        return cell_loss(
+            logits, torch.zeros_like(logits), torch.tensor([[[3, 0, 0, 0.25]]]), recipe
+        )
 
     assert loss(2) < 0.01 < min(loss(0), loss(8))

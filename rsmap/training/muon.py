@@ -1,0 +1,56 @@
+"""Muon (Jordan and others, 2024): each matrix moves along its orthogonalised momentum.
+
+torch's own takes no convolutions, and works in bf16, which most CPUs only emulate.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
+ITERATIONS = 5
+ADAM_STEP = 0.2
+"""The usual size of AdamW's step as a share of its rate, so that both can use the same rate."""
+NARROWEST = 8
+
+
+def is_matrix(name: str, parameter: Tensor) -> bool:
+    """Whether it mixes channels, as linear layers and all but depthwise convolutions do."""
+    named = name.endswith((".weight", ".up", ".down"))
+    return named and parameter.ndim > 1 and min(parameter.shape[:2]) >= NARROWEST
+
+
+def orthogonalised(matrix: Tensor) -> Tensor:
+    """The matrix with all its singular values moved close to 1."""
+    if matrix.shape[0] > matrix.shape[1]:
+        return orthogonalised(matrix.T).T
+    a, b, c = NEWTON_SCHULZ
+    x = matrix / (matrix.norm() + 1e-12)
+    for _ in range(ITERATIONS):
+        gram = x @ x.T
+        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x
+
+
+class Muon(torch.optim.AdamW):
+    """Groups that are not marked `matrices` are left to AdamW."""
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        for group in self.param_groups:
+            for parameter in group["params"] if group["matrices"] else ():
+                if parameter.grad is not None:
+                    self._move(parameter, parameter.grad.flatten(1), group)
+                    parameter.grad = None
+        return super().step(closure)
+
+    def _move(self, parameter: Tensor, gradient: Tensor, group: dict[str, Any]) -> None:
+        state, inertia = self.state[parameter], group["betas"][0]
+        if not state:  # AdamW looks for a step in every state that it loads
+            state.update(step=torch.zeros(()), momentum=torch.zeros_like(gradient))
+        momentum = state["momentum"].lerp_(gradient, 1 - inertia)
+        direction = orthogonalised(gradient.lerp(momentum, inertia))
+        size = group["lr"] * ADAM_STEP * max(direction.shape) ** 0.5
+        parameter.mul_(1 - group["lr"] * group["weight_decay"])
+        parameter.sub_(direction.reshape(parameter.shape), alpha=size)

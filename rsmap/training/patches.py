@@ -1,0 +1,75 @@
+"""The labelled images that mosaics are cut from."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from numpy.random import Generator
+
+UNLABELLED = -1
+MARGIN = 1 / 8
+"""How far the share that a class takes of an image may be from its usual share."""
+CALM_SIDE = 7
+BRIGHTNESS_COST = 0.06
+"""Sand and lawns are as smooth as water, but brighter."""
+DARKEST = 0.7
+"""The share of calm spots that are kept: the palest are surf and wet sand."""
+
+
+class Patch(NamedTuple):
+    image: np.ndarray
+    """(rows, columns, bands) grey levels."""
+    code: int
+    share: float = 1.0
+    """How much of such an image is its class, as a rule."""
+    labels: np.ndarray | None = None
+    """(rows, columns): each pixel's class, where a teacher has mapped it."""
+
+    @property
+    def is_known(self) -> bool:
+        """Whether every pixel has a class, so that any piece of it can be used."""
+        return self.share == 1 or self.labels is not None
+
+
+def crop(
+    rng: Generator, patch: Patch, shape: tuple[int, ...], zoom: float = 1.0
+) -> tuple[np.ndarray, np.ndarray]:
+    """Pixels and labels of a random part, turned and flipped, and mirrored if it is too small."""
+    scale = zoom ** rng.uniform(-1, 1)
+    size = np.maximum(np.round(np.divide(shape, scale)), 1).astype(int)
+    turns, flip = int(rng.integers(4)), rng.choice((1, -1))
+    spare = np.rot90(patch.image, turns).shape[:2] - size
+    corner = rng.integers(0, np.maximum(spare, 0) + 1)
+
+    def cut(array: np.ndarray, kernel: int) -> np.ndarray:
+        part = np.rot90(array, turns)[::flip][corner[0] :, corner[1] :][: size[0], : size[1]]
+        if (spare < 0).any():
+            part = np.pad(part, [*((0, n) for n in np.maximum(-spare, 0)), (0, 0)], "symmetric")
+        if part.shape[:2] != shape:
+            part = cv2.resize(part, shape[::-1], interpolation=kernel).reshape(*shape, -1)
+        return part
+
+    image = cut(patch.image, cv2.INTER_CUBIC if scale > 1 else cv2.INTER_AREA)
+    if patch.labels is None:
+        return image, np.full(shape, patch.code if patch.is_known else UNLABELLED)
+    return image, cut(patch.labels[..., None], cv2.INTER_NEAREST)[..., 0]
+
+
+def open_water(shores: Sequence[Patch]) -> list[Patch]:
+    """Flat water in the colours of the calmest spots of rivers, harbours and beaches."""
+    spots = sorted(((_calmest(shore.image), shore) for shore in shores), key=lambda s: s[0].sum())
+    return [flat(shore, colour) for colour, shore in spots[: math.ceil(DARKEST * len(spots))]]
+
+
+def flat(patch: Patch, colour: np.ndarray) -> Patch:
+    return Patch(np.full(patch.image.shape, colour.round(), np.uint8), patch.code)
+
+
+def _calmest(levels: np.ndarray) -> np.ndarray:
+    image, window = levels.astype(np.float32), (CALM_SIDE, CALM_SIDE)
+    mean = cv2.blur(image, window).reshape(image.shape)
+    variance = cv2.blur(image**2, window).reshape(image.shape) - mean**2
+    unrest = np.sqrt(variance.clip(0)).mean(2) + BRIGHTNESS_COST * mean.mean(2)
+    return mean.reshape(unrest.size, -1)[unrest.argmin()]
