@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from rsmap.accuracy.assessment import assess
     from rsmap.accuracy.sampling import sample
     from rsmap.api import classify, inspect
+    from rsmap.archive.run import batch
     from rsmap.measure.transitions import change
     from rsmap.measure.zones import zone_areas
     from rsmap.models import create_model
@@ -20,6 +21,7 @@ __all__ = [
     "Result",
     "RsmapError",
     "assess",
+    "batch",
     "change",
     "classify",
     "create_model",
@@ -33,6 +35,7 @@ __all__ = [
 _HOMES = {
     "Result": "result",
     "assess": "accuracy.assessment",
+    "batch": "archive.run",
     "change": "measure.transitions",
     "classify": "api",
     "create_model": "models",

@@ -22,6 +22,10 @@ class OptionError(RsmapError):
     """An option has a value that cannot be used."""
 
 
+class OutsideAreaError(OptionError):
+    """The scene does not meet the area of interest."""
+
+
 class OutputError(RsmapError):
     """The result cannot be written."""
 

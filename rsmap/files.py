@@ -1,11 +1,29 @@
-"""Writing files so that a failure leaves nothing under a final name."""
+"""Files in general: above all, writing so that a failure leaves nothing under a final name."""
 
+import os
 import tempfile
+import tomllib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
-from rsmap.errors import OutputError
+from platformdirs import user_cache_path
+
+from rsmap.errors import OutputError, RsmapError
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("RSMAP_CACHE") or user_cache_path("rsmap"))
+
+
+def read_toml(path: Path, what: str, fault: type[RsmapError]) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise fault(f"Cannot read the {what} {path}: {error.strerror}.") from error
+    except ValueError as error:
+        raise fault(f"The {what} {path} is not TOML in UTF-8: {error}.") from error
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """Pixel grids and boxes on them. Pure geometry: nothing here reads a file."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import NamedTuple, Self
@@ -25,6 +25,11 @@ class Box(NamedTuple):
     @classmethod
     def of(cls, rows: range, columns: range) -> Self:
         return cls(rows.start, columns.start, rows.stop, columns.stop)
+
+    @classmethod
+    def around(cls, boxes: Sequence["Box"]) -> Self:
+        tops, lefts, bottoms, rights = zip(*boxes, strict=True)
+        return cls(min(tops), min(lefts), max(bottoms), max(rights))
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -74,6 +79,11 @@ def _ellipsoid(wkt: str) -> tuple[pyproj.Transformer, pyproj.Geod]:
     return pyproj.Transformer.from_crs(crs, degrees, always_xy=True), geod
 
 
+@lru_cache(128)
+def _transformer(source: str, target: str) -> pyproj.Transformer:
+    return pyproj.Transformer.from_crs(_parsed(source), _parsed(target), always_xy=True)
+
+
 @dataclass(frozen=True)
 class Grid:
     """Where pixels lie. The transform gives x (easting or longitude) first, as GDAL's does."""
@@ -104,6 +114,9 @@ class Grid:
         """Columns and rows, with fractions."""
         return _apply(~self.transform, x, y)
 
+    def to_degrees(self, columns: ArrayLike, rows: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        return _ellipsoid(self.wkt)[0].transform(*self.to_xy(columns, rows))
+
     def corners(self) -> tuple[np.ndarray, np.ndarray]:
         return self.to_xy([0, self.width] * 2, [0, 0, self.height, self.height])
 
@@ -117,12 +130,10 @@ class Grid:
     def ground_steps(self, rows: ArrayLike, columns: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """One pixel down and one across, as east + i north in metres on the ellipsoid."""
         rows, columns = np.asarray(rows, float), np.asarray(columns, float)
-        to_degrees, geod = _ellipsoid(self.wkt)
-        start = to_degrees.transform(*self.to_xy(columns, rows))
+        geod, start = _ellipsoid(self.wkt)[1], self.to_degrees(columns, rows)
         steps = []
         for point in ((columns, rows + 1), (columns + 1, rows)):
-            end = to_degrees.transform(*self.to_xy(*point))
-            azimuth, _, metres = geod.inv(*start, *end)
+            azimuth, _, metres = geod.inv(*start, *self.to_degrees(*point))
             steps.append(metres * np.exp(1j * np.radians(90 - azimuth)))
         return steps[0], steps[1]
 
@@ -131,6 +142,11 @@ class Grid:
         """Height and width of the middle pixel, in metres on the ground."""
         down, across = self.ground_steps(self.height / 2, self.width / 2)
         return float(abs(down)), float(abs(across))
+
+    @cached_property
+    def pixel_area(self) -> float:
+        """Square metres of the middle pixel."""
+        return float(self.pixel_hectares(self.height / 2, self.width / 2)) * 1e4
 
     def pixel_hectares(self, rows: ArrayLike, columns: ArrayLike) -> np.ndarray:
         down, across = self.ground_steps(rows, columns)
@@ -152,7 +168,7 @@ class Grid:
         if (offset := self.offset_in(other)) is not None:
             return self.box.shift(*offset)
         points = np.meshgrid(np.linspace(0, self.width, 9), np.linspace(0, self.height, 9))
-        move = pyproj.Transformer.from_crs(self.crs, other.crs, always_xy=True)
+        move = _transformer(self.wkt, other.wkt)
         columns, rows = np.array(other.to_pixels(*move.transform(*self.to_xy(*points)))).round(3)
         if not np.isfinite(columns + rows).all():
             raise SceneError("The files lie too far apart for one grid. Map each apart.")

@@ -65,16 +65,11 @@ class Job:
     def min_area(self) -> float:
         return self.info.min_area if self.options.min_area is None else self.options.min_area
 
-    @cached_property
-    def pixel_area(self) -> float:
-        """Square metres of the middle map pixel."""
-        return float(self.grid.pixel_hectares(self.grid.height / 2, self.grid.width / 2)) * 1e4
-
     @property
     def simplify(self) -> float:
         """The polygons' tolerance in metres."""
         given = self.options.simplify
-        return SIMPLIFY_PIXELS * self.pixel_area**0.5 if given is None else given
+        return SIMPLIFY_PIXELS * self.grid.pixel_area**0.5 if given is None else given
 
     def wanted_chips(self, block: Index) -> np.ndarray:
         """Which of a block's chips bear on the area of interest."""

@@ -18,6 +18,9 @@ from rsmap.choices import (
 )
 from rsmap.errors import OptionError
 
+MAX_THREADS = 12
+"""Each holds a block. The back end uses every core whatever their number."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
@@ -62,6 +65,13 @@ class Options:
             raise OptionError(f"--overlap must be a multiple of {CELL}, not {self.overlap}.")
         if self.overlap and self.per_chip:
             raise OptionError("--per-chip gives each chip one label, so it takes no --overlap.")
+
+    @property
+    def threads(self) -> int:
+        """One more than the cores: it reads while the others wait for the network."""
+        from dask.system import CPU_COUNT
+
+        return min(self.workers or CPU_COUNT, MAX_THREADS) + 1
 
     def _check_range(self, name: str, low: float, high: float) -> None:
         value = getattr(self, name)

@@ -6,39 +6,46 @@ the scores can depend on the size of a block.
 """
 
 import logging
-import math
+import threading
+import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import dask.threaded
 import numpy as np
-from dask.system import CPU_COUNT
 
 from rsmap.chips import Index
 from rsmap.choices import Progress
-from rsmap.errors import OptionError
-from rsmap.grid import Box
 from rsmap.job import Job
 from rsmap.mapping.doubts import Plots
+from rsmap.mapping.kept import kept_block
 from rsmap.mapping.label import Labels, label_tile
-from rsmap.mapping.polygons import Features, Pieces, Rim, join_tiles, tile_polygons
-from rsmap.mapping.regions import Runs
+from rsmap.mapping.overview import overview
 from rsmap.mapping.score import ScoredBlock, score_block
-from rsmap.mapping.sieve import HALOS, sieve_tile
+from rsmap.mapping.sieve import HALOS
+from rsmap.mapping.tiles import TiledMap, tile_indexes
+from rsmap.options import Options
+from rsmap.runtime.devices import visible_gpus
 from rsmap.scene.file import close_files
 from rsmap.store import Store
 
+if TYPE_CHECKING:
+    from rsmap.cluster import Cluster
+
 log = logging.getLogger(__name__)
 
-TILE = 1024
-MAX_THREADS = 12
-"""Each holds a block. The back end uses every core whatever their number."""
+WORTH_A_CLUSTER = 2000
+"""Chips that one GPU maps in about the time that it takes to start a worker on each."""
 
 Graph = dict[tuple[str, int, int], tuple[Any, ...]]
+
+# A cluster needs many threads that wait for it. They must not all hold a tile at once.
+_local_work = threading.Semaphore(Options().threads)
 
 
 class Summary(NamedTuple):
@@ -47,22 +54,27 @@ class Summary(NamedTuple):
     backend: str
     hectares: np.ndarray
     """By code, from 0 to 255."""
-    plots: Plots = Plots()
+    plots: Plots
+    overview: np.ndarray
+    """Small, upright planes of red, green, blue, the codes and the confidence."""
 
 
-class Pipeline:
-    def __init__(self, job: Job) -> None:
-        self.job = job
-        self.store = Store()
+class Pipeline(TiledMap):
+    """With `kept`, blocks' scores go to that folder too, where a later process finds them."""
+
+    def __init__(self, job: Job, store: Store | None = None, kept: Path | None = None) -> None:
+        tiles, classes = tile_indexes(job.grid.box), job.info.classes
+        super().__init__(job.grid, tiles, classes, job.min_area, job.simplify, store or Store())
+        self.job, self.kept = job, kept
         self.token = uuid.uuid4().hex
-        boxes = job.grid.box.split(TILE, TILE)
-        self.tiles = {(box.top // TILE, box.left // TILE): box for box in boxes}
-        self._has_run = False
+        self.summary: Summary | None = None
+        self._has_polygons = False
+        self._priority = -time.monotonic()  # of scenes that share a cluster, the first ends first
 
     def key(self, stage: str, index: Index) -> tuple[str, int, int]:
         return f"{stage}-{self.token}", *index
 
-    def graph(self, polygons: bool = False, client: Any = None) -> Graph:
+    def graph(self, polygons: bool = False, cluster: "Cluster | None" = None) -> Graph:
         """Tasks return only a summary. What they depend on is what they will fetch."""
         graph: Graph = {}
 
@@ -70,19 +82,69 @@ class Pipeline:
             graph[self.key(stage, index)] = (ignoring_inputs, partial(task, index), *after)
 
         for block in self.job.plan.blocks:
-            add("scores", partial(self._count_chips, client), block)
+            add("scores", partial(self._sum_up_block, cluster), block)
         for index, tile in self.tiles.items():
             blocks = [self.key("scores", block) for block in self.job.plan.blocks_under(tile)]
-            around = self._tiles_under(tile.grow(HALOS[-1]))
+            around = self.tiles_under(tile.grow(HALOS[-1]))
+            labelled = [self.key("labels", other) for other in around]
             add("labels", partial(_discarding, self.labels), index, *blocks)
-            add("map", self._hectares, index, *(self.key("labels", other) for other in around))
+            add("map", partial(_in_turn, self.measure), index, *labelled)
             if polygons:
                 neighbours = [self.key("map", other) for other in around]
                 add("polygons", partial(_discarding, self.polygons), index, *neighbours)
         return graph
 
-    def run(self, polygons: bool = False, progress: Progress | None = None) -> Summary:
+    def run(
+        self,
+        polygons: bool = False,
+        progress: Progress | None = None,
+        cluster: "Cluster | None" = None,
+    ) -> Summary:
         """Compute whatever has not been computed."""
+        if self.summary and self._has_polygons >= polygons:
+            return self.summary
+        with nullcontext(cluster) if cluster or self.summary else self._own_cluster() as cluster:
+            results = self._compute(self.graph(polygons, cluster), progress, cluster)
+        blocks = [results[self.key("scores", block)] for block in self.job.plan.blocks]
+        tiles = [results[self.key("map", index)] for index in self.tiles]
+        counts, backends, plots, sketches = zip(*blocks, strict=True)
+        pictures = overview(self.grid, sketches, 3), overview(self.grid, (t[1] for t in tiles), 2)
+        summary = Summary(
+            sum(counts),
+            ", ".join(sorted(set(backends) - {""})),
+            np.sum([tile.hectares for tile in tiles], axis=0),
+            Plots(*np.sum(plots, 0).tolist()),
+            np.concatenate(pictures),
+        )
+        for doubt in () if self.summary else summary.plots.doubts():
+            log.warning("%s: %s", self.job.scene.name, doubt)
+        self.summary, self._has_polygons = summary, polygons
+        return summary
+
+    def scores(self, block: Index, cluster: "Cluster | None" = None) -> ScoredBlock:
+        def score() -> ScoredBlock:
+            if cluster is None or not self.job.wanted_chips(block).any():
+                return score_block(self.job, block)
+            return cluster.score(self.job, block, self._priority)
+
+        compute = partial(kept_block, self.kept, block, score) if self.kept else score
+        return self._kept("scores", block, compute)
+
+    def stored_tile(self, layer: str, index: Index) -> np.ndarray:
+        """A tile of `landcover` or `confidence` as it is written: on the scene's own axes."""
+        return self.job.upright.to_stored(self.layer(layer, index))
+
+    def _label(self, index: Index) -> Labels:
+        blocks = self.job.plan.blocks_under(self.tiles[index])
+        return label_tile(self.job, self.tiles[index], {b: self.scores(b) for b in blocks})
+
+    def _sum_up_block(self, cluster: "Cluster | None", block: Index) -> tuple[Any, ...]:
+        scored = self.scores(block, cluster)
+        return len(scored.chips), scored.backend, scored.plots, scored.sketch
+
+    def _compute(
+        self, graph: Graph, progress: Progress | None, cluster: "Cluster | None"
+    ) -> dict[Any, Any]:
         from dask.callbacks import Callback
 
         weights = {self.key("scores", block): n for block, n in self.job.chip_counts.items()}
@@ -94,120 +156,38 @@ class Pipeline:
             if progress:
                 progress("Mapping", done, total)
 
-        with self._cluster() as (client, threads), ThreadPoolExecutor(threads) as pool:
-            graph = self.graph(polygons, client)
-            # Blocks start in reading order, so that what one decoded is still there for the next.
-            in_order = list(weights)
-            for earlier, later in zip(in_order, in_order[threads:], strict=False):
-                graph[later] += (earlier,)
-            report(None)
-            try:
+        threads = self.job.options.threads + (cluster.threads if cluster else 0)
+        # Blocks start in reading order, so that what one decoded is still there for the next.
+        in_order = list(weights)
+        for earlier, later in zip(in_order, in_order[threads:], strict=False):
+            graph[later] += (earlier,)
+        report(None)
+        try:
+            with ThreadPoolExecutor(threads) as pool:
                 callbacks = [Callback(posttask=report)._callback]
                 values = dask.threaded.get(graph, list(graph), pool=pool, callbacks=callbacks)
-            finally:
-                close_files()
-        results = dict(zip(graph, values, strict=True))
-        counts, backends, plots = zip(*(results[key] for key in weights), strict=True)
-        hectares = np.sum([results[self.key("map", index)] for index in self.tiles], axis=0)
-        backend, seen = ", ".join(sorted(set(backends) - {""})), Plots(*np.sum(plots, 0).tolist())
-        for doubt in () if self._has_run else seen.doubts():
-            log.warning(doubt)
-        self._has_run = True
-        return Summary(sum(counts), backend, hectares, seen)
+        finally:
+            close_files()
+        return dict(zip(graph, values, strict=True))
 
-    def scores(self, block: Index, client: Any = None) -> ScoredBlock:
-        def compute() -> ScoredBlock:
-            if client is None:
-                return score_block(self.job, block)
-            return client.submit(score_block, self.job, block, pure=False).result()
+    def _own_cluster(self) -> AbstractContextManager["Cluster | None"]:
+        """The user's, or one with a worker on each GPU. Anything less needs only threads."""
+        options, is_large = self.job.options, sum(self.job.chip_counts.values()) > WORTH_A_CLUSTER
+        if not (options.scheduler or (is_large and len(visible_gpus(options)) > 1)):
+            return nullcontext()
+        from rsmap.cluster import connected
 
-        return self._kept("scores", block, compute)
-
-    def labels(self, index: Index) -> Labels:
-        def compute() -> Labels:
-            blocks = self.job.plan.blocks_under(self.tiles[index])
-            return label_tile(self.job, self.tiles[index], {b: self.scores(b) for b in blocks})
-
-        return self._kept("labels", index, compute)
-
-    def map(self, index: Index) -> Labels:
-        def compute() -> Labels:
-            min_pixels = math.ceil(self.job.min_area * 1e4 / self.job.pixel_area - 1e-9)
-            read = partial(self.window, self.labels)
-            return sieve_tile(self.tiles[index], self.job.grid.box, min_pixels, read)
-
-        return self._kept("map", index, compute)
-
-    def polygons(self, index: Index) -> tuple[Pieces, Rim] | None:
-        def compute() -> tuple[Pieces, Rim] | None:
-            if not self.map(index).confidence.any():
-                return None
-            framed = self.window(self.map, self.tiles[index].grow(1))
-            tolerance = self.job.simplify / self.job.pixel_area**0.5
-            return tile_polygons(self.tiles[index], self.job.grid, framed, tolerance)
-
-        return self._kept("polygons", index, compute)
-
-    def features(self) -> Iterator[Features]:
-        return join_tiles(list(self.tiles), self.polygons, self.job.grid)
-
-    def window(self, stage: Callable[[Index], Labels], box: Box) -> Labels:
-        """Any box of a stage's tiles, with nodata beyond the map."""
-        window = Labels(np.zeros(box.shape, np.uint8), np.zeros(box.shape, np.uint8))
-        for index in self._tiles_under(box):
-            part = box.clip(self.tiles[index])
-            for out, layer in zip(window, stage(index), strict=True):
-                out[part.within(box)] = layer[part.within(self.tiles[index])]
-        return window
-
-    def stored_tile(self, layer: str, index: Index) -> np.ndarray:
-        """A tile of `landcover` or `confidence` as it is written: on the scene's own axes."""
-        codes, confidence = self.map(index)
-        pixels = confidence.copy() if layer == "confidence" else codes * (confidence > 0)
-        return self.job.upright.to_stored(pixels)
-
-    def _tiles_under(self, box: Box) -> list[Index]:
-        top, left, bottom, right = box.clip(self.job.grid.box)
-        rows, columns = (
-            range(top // TILE, -(-bottom // TILE)),
-            range(left // TILE, -(-right // TILE)),
-        )
-        return [(row, column) for row in rows for column in columns]
-
-    def _kept(self, stage: str, index: Index, compute: Callable[[], Any]) -> Any:
-        return self.store.get(f"{stage}-{index[0]}-{index[1]}", compute)
-
-    def _count_chips(self, client: Any, block: Index) -> tuple[int, str, Plots]:
-        scored = self.scores(block, client)
-        return len(scored.chips), scored.backend, scored.plots
-
-    def _hectares(self, index: Index) -> np.ndarray:
-        runs = Runs.of(self.map(index).codes)
-        return np.bincount(runs.codes, runs.hectares(self.job.grid.part(self.tiles[index])), 256)
-
-    @contextmanager
-    def _cluster(self) -> Iterator[tuple[Any, int]]:
-        """A client of the user's scheduler, if any, and how many tasks to keep going."""
-        options = self.job.options
-        if not options.scheduler:
-            # One more than the workers: it reads while the others wait for the network.
-            yield None, min(options.workers or CPU_COUNT, MAX_THREADS) + 1
-            return
-        from distributed import Client
-
-        try:
-            client = Client(options.scheduler, set_as_default=False, timeout=15)
-        except (OSError, ValueError) as error:
-            raise OptionError(
-                f"No Dask scheduler answers at --scheduler {options.scheduler}."
-            ) from error
-        with client:
-            yield client, 2 * max(CPU_COUNT, sum(client.nthreads().values()))
+        return connected(options)
 
 
 def ignoring_inputs(task: Callable[[], Any], *_inputs: Any) -> Any:
     return task()
 
 
+def _in_turn(stage: Callable[[Index], Any], index: Index) -> Any:
+    with _local_work:
+        return stage(index)
+
+
 def _discarding(stage: Callable[[Index], Any], index: Index) -> None:
-    stage(index)
+    _in_turn(stage, index)

@@ -1,5 +1,6 @@
 """A map that is computed when it is first needed, and only once."""
 
+import html
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,6 +20,9 @@ if TYPE_CHECKING:  # each takes a good part of a second to import, and the comma
     import pandas
     import xarray
 
+SHOWN_AT_ONCE = 200
+"""Chips."""
+
 
 class Result:
     """What `rsmap.classify` returns. Its temporary files go when it and its arrays do."""
@@ -31,6 +35,17 @@ class Result:
     def __repr__(self) -> str:
         grid = self._job.upright.stored
         return f"<rsmap.Result of {self._job.scene.name}: {grid.width} x {grid.height} pixels>"
+
+    def _repr_html_(self) -> str | None:
+        """In a notebook: the report, unless showing it would start a long computation."""
+        from rsmap.export.report import report
+
+        if not self._pipeline.summary and sum(self._job.chip_counts.values()) > SHOWN_AT_ONCE:
+            return None
+        page = html.escape(report(self._job, self.summary))
+        return (
+            f'<iframe sandbox="allow-scripts" width="100%" height="760" srcdoc="{page}"></iframe>'
+        )
 
     @property
     def stem(self) -> str:
@@ -47,7 +62,7 @@ class Result:
         """What was decided about the scene, and on what evidence."""
         return self._job.findings()
 
-    @cached_property
+    @property
     def summary(self) -> Summary:
         """The chips classified, the back end and the hectares. Computes the whole map."""
         return self._pipeline.run(progress=self._progress)
@@ -83,7 +98,7 @@ class Result:
 
         from rsmap.export.vectors import polygon_batches
 
-        self.summary = self._pipeline.run(polygons=True, progress=self._progress)
+        self._pipeline.run(polygons=True, progress=self._progress)
         table = polygon_batches(self._pipeline).read_pandas()
         geometry = geopandas.GeoSeries.from_wkb(table.pop("geometry"), crs=self._job.grid.crs)
         return geopandas.GeoDataFrame(table, geometry=geometry)
@@ -92,7 +107,7 @@ class Result:
         """Draw the map with its legend and coordinates, and return the matplotlib axes."""
         from rsmap.export.plot import plot_map
 
-        return plot_map(self._pipeline, self.summary, ax)
+        return plot_map(self._job, self.summary, ax)
 
     def save(
         self,
@@ -105,10 +120,9 @@ class Result:
         """Write every file into `folder`, `<stem>_rsmap` by default, and return their paths."""
         check_choice("polygon format", polygon_format, PolygonFormat)
         folder = Path(f"{self.stem}_rsmap" if folder is None else folder)
-        paths, self.summary = export.save(
+        return export.save(
             self._pipeline, folder, polygon_format if polygons else None, overwrite, self._progress
         )
-        return paths
 
     def _layer(self, layer: str) -> "xarray.DataArray":
         import dask.array

@@ -56,16 +56,20 @@ def column_key(name: str) -> str:
     return re.sub(r"[(\[][^)\]]*[)\]]|[\W_]", "", name.casefold())
 
 
-def read_table(path: Path, columns: Mapping[str, Sequence[str]], needed: Sequence[str]) -> Table:
-    """The rows under the line that names most of the columns, each by one of its spellings."""
+def read_text(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise LabelError(f"{path} is over {MAX_BYTES >> 20} MB, the most that a table may be.")
-        text = path.read_text("utf-8-sig")
+        return path.read_text("utf-8-sig")
     except OSError as error:
         raise LabelError(f"Cannot read {path}: {error.strerror}.") from error
     except UnicodeError as error:
         raise LabelError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
+
+
+def read_table(path: Path, columns: Mapping[str, Sequence[str]], needed: Sequence[str]) -> Table:
+    """The rows under the line that names most of the columns, each by one of its spellings."""
+    text = read_text(path)
 
     def reader_of(separator: str) -> Any:
         return csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)

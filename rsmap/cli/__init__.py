@@ -10,6 +10,7 @@ import typer
 from rsmap import __version__
 from rsmap.cli.areas import areas
 from rsmap.cli.assess import assess
+from rsmap.cli.batch import batch
 from rsmap.cli.change import change
 from rsmap.cli.classify import classify
 from rsmap.cli.evaluate import evaluate
@@ -25,6 +26,7 @@ app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_mar
 for command in (
     classify,
     inspect,
+    batch,
     train,
     sample,
     assess,

@@ -8,7 +8,6 @@ from typing import Annotated
 from typer import Context, Option
 
 import rsmap
-from rsmap.choices import PolygonFormat
 from rsmap.cli import options
 
 
@@ -31,25 +30,16 @@ def classify(
     mosaic: options.Mosaic = False,
     overlap: options.Overlap = None,
     per_chip: options.PerChip = False,
-    min_area: Annotated[
-        float | None, Option(help="Smallest region, in hectares. [default: the weights' own]")
-    ] = None,
-    no_polygons: Annotated[bool, Option("--no-polygons", help="Write no polygons.")] = False,
-    polygon_format: Annotated[
-        PolygonFormat, Option(case_sensitive=False, help="The polygons' file format.")
-    ] = "gpkg",
-    simplify: Annotated[
-        float | None,
-        Option(help="Polygon tolerance in metres; 0 keeps pixels. [default: 2 pixels]"),
-    ] = None,
+    min_area: options.MinArea = None,
+    no_polygons: options.NoPolygons = False,
+    polygon_format: options.PolygonFormat = "gpkg",
+    simplify: options.Simplify = None,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
-    workers: Annotated[int | None, Option(help="Cores to use. [default: all]")] = None,
-    scheduler: Annotated[str | None, Option(help="The address of a Dask scheduler.")] = None,
-    block_size: Annotated[
-        int | None, Option(help="Chips along a task's side. [default: 8]")
-    ] = None,
-    batch_size: Annotated[int | None, Option(help="Chips in a GPU batch. [default: 64]")] = None,
+    workers: options.Workers = None,
+    scheduler: options.Scheduler = None,
+    block_size: options.BlockSize = None,
+    batch_size: options.BatchSize = None,
     overwrite: options.Overwrite = False,
     as_json: options.AsJson = False,
 ) -> None:
@@ -59,7 +49,7 @@ def classify(
     Example:
       rsmap classify examples/virginia.tif --model fg_swin_kan
     """
-    from rsmap.cli.terminal import print_findings, print_table, progress_bar
+    from rsmap.cli.terminal import print_areas, print_findings, print_table, progress_bar
     from rsmap.export.areas import area_rows
 
     with progress_bar() as show:
@@ -82,13 +72,7 @@ def classify(
         }
         print(json.dumps(report))
         return
-    rows = [
-        (area.class_name, f"{area.area_ha:,.2f}", "" if area.share is None else f"{area.share:.1%}")
-        for area in areas
-        if area.area_ha or area.share is not None
-    ]
+    print_areas(areas)
     print()
-    print_table([("class", "hectares", "share"), *rows], "<>>")
-    print()
-    shown = ("landcover", "confidence", "polygons", "areas", "item")
+    shown = ("landcover", "confidence", "polygons", "areas", "report", "item")
     print_table([(role, str(paths[role])) for role in shown if role in paths], "<<")

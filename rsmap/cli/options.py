@@ -20,7 +20,8 @@ Model = Annotated[
     Option(case_sensitive=False, help="The network. [default: fg_swin_kan, or the weights' own]"),
 ]
 Weights = Annotated[
-    str | None, Option(help="sentinel2, or a file from `rsmap train`. [default: by the scene]")
+    str | None,
+    Option(help="sentinel2, aerial, or a file from `rsmap train`. [default: by the scene]"),
 ]
 Bands = Annotated[
     str | None, Option(help="Such as red=3,green=2,blue=1,nir=4. Only those named are used.")
@@ -43,6 +44,20 @@ Clouds = Annotated[
 Mosaic = Annotated[bool, Option("--mosaic", help="Map adjacent tiles as one scene.")]
 Overlap = Annotated[int | None, Option(help="Pixels that neighbouring chips share. [default: 32]")]
 PerChip = Annotated[bool, Option("--per-chip", help="One label a chip, as the papers classify.")]
+MinArea = Annotated[
+    float | None, Option(help="Smallest region, in hectares. [default: the weights' own]")
+]
+NoPolygons = Annotated[bool, Option("--no-polygons", help="Write no polygons.")]
+PolygonFormat = Annotated[
+    choices.PolygonFormat, Option(case_sensitive=False, help="The polygons' file format.")
+]
+Simplify = Annotated[
+    float | None, Option(help="Polygon tolerance in metres; 0 keeps pixels. [default: 2 pixels]")
+]
+Workers = Annotated[int | None, Option(help="Cores, or GPUs, to use. [default: all]")]
+Scheduler = Annotated[str | None, Option(help="The address of a Dask scheduler.")]
+BlockSize = Annotated[int | None, Option(help="Chips along a task's side. [default: 8]")]
+BatchSize = Annotated[int | None, Option(help="Chips in a GPU batch. [default: 64]")]
 ClassFolders = Annotated[Path, Argument(help="A folder with a folder of images for each class.")]
 ImageBands = Annotated[
     str | None, Option(help="Such as red=4,green=3,blue=2,nir=8. [default: every band]")

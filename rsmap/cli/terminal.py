@@ -48,5 +48,15 @@ def print_table(rows: Sequence[Sequence[str]], align: str, file: TextIO | None =
     print(*table_lines(rows, align), sep="\n", file=file)
 
 
+def print_areas(areas: Sequence[tuple[int, str, float, float | None]]) -> None:
+    rows = [
+        (name, f"{hectares:,.2f}", "" if share is None else f"{share:.1%}")
+        for _, name, hectares, share in areas
+        if hectares or share is not None
+    ]
+    print()
+    print_table([("class", "hectares", "share"), *rows], "<>>")
+
+
 def print_findings(findings: Sequence[tuple[str, str, str]], file: TextIO | None = None) -> None:
     print_table([(topic, f"{value}  ({reason})") for topic, value, reason in findings], "<<", file)

@@ -8,8 +8,9 @@ import rasterio
 from rsmap.choices import PolygonFormat, Progress
 from rsmap.export.areas import write_areas
 from rsmap.export.folder import OutputFolder
-from rsmap.export.item import write_item
+from rsmap.export.item import write_scene_item
 from rsmap.export.rasters import Tiles, write_confidence, write_map
+from rsmap.export.report import report
 from rsmap.files import removed_if_left_empty, staging_folder
 from rsmap.pipeline import Pipeline, Summary
 
@@ -23,7 +24,7 @@ def save(
     polygon_format: PolygonFormat | None,
     overwrite: bool,
     progress: Progress | None,
-) -> tuple[dict[str, Path], Summary]:
+) -> dict[str, Path]:
     """Map the scene and write every file, or none."""
     output = OutputFolder(folder, pipeline.job.scene.stem, polygon_format, overwrite)
     output.check()
@@ -40,6 +41,7 @@ def save(
                 ),
                 pool.submit(write_confidence, paths["confidence"], grid, confidence),
             ]
+            writes.append(pool.submit(_write_report, pipeline, summary, paths["report"]))
             if polygon_format:
                 from rsmap.export.vectors import write_polygons
 
@@ -51,9 +53,13 @@ def save(
                     progress("Writing", done, len(writes))
                 write.result()
         write_areas(pipeline.job.info.classes, summary.hectares, paths["areas"])
-        write_item(pipeline.job, summary, paths)
+        write_scene_item(pipeline.job, summary, paths)
         output.publish(staging)
-    return output.paths, summary
+    return output.paths
+
+
+def _write_report(pipeline: Pipeline, summary: Summary, path: Path) -> None:
+    path.write_text(report(pipeline.job, summary), "utf-8", "replace")
 
 
 def _tiles(pipeline: Pipeline, layer: str) -> Tiles:

@@ -33,7 +33,7 @@ class OutputFolder:
             endings["polygons"] = f"polygons.{polygon_format}"
         if polygon_format not in (None, "gpkg"):
             endings["polygon_style"] = "polygons.qml"
-        endings |= {"areas": "areas.csv", "item": "item.json"}
+        endings |= {"areas": "areas.csv", "report": "report.html", "item": "item.json"}
         self.paths = {role: folder / f"{stem}_{ending}" for role, ending in endings.items()}
 
     def check(self) -> set[Path]:

@@ -13,6 +13,7 @@ from pyproj import Transformer
 
 from rsmap import __version__
 from rsmap.export.folder import VERSION_PROPERTY
+from rsmap.export.styles import Legend
 from rsmap.grid import Grid
 from rsmap.job import Job
 from rsmap.pipeline import Summary
@@ -27,25 +28,18 @@ MEDIA_TYPES = {
     ".geojson": pystac.MediaType.GEOJSON,
     ".fgb": pystac.MediaType.FLATGEOBUF,
     ".parquet": "application/vnd.apache.parquet",
+    ".html": pystac.MediaType.HTML,
+    ".png": pystac.MediaType.PNG,
+    ".vrt": pystac.MediaType.XML,
     ".csv": "text/csv",
     ".xml": pystac.MediaType.XML,
     ".qml": pystac.MediaType.XML,
 }
 
 
-def write_item(job: Job, summary: Summary, paths: dict[str, Path]) -> None:
-    grid, now = job.upright.stored, datetime.now(UTC)
-    geometry, bbox = footprint(grid)
-    authority = grid.crs.to_authority()
-    properties = {
-        "created": now.isoformat(timespec="seconds").replace("+00:00", "Z"),
-        "proj:code": ":".join(authority) if authority else None,
-        "proj:wkt2": grid.wkt,
-        "proj:shape": [grid.height, grid.width],
-        "proj:transform": list(grid.transform)[:6],
-        VERSION_PROPERTY: __version__,
+def write_scene_item(job: Job, summary: Summary, paths: dict[str, Path]) -> None:
+    own = {
         "rsmap:scene": job.scene.name,
-        "rsmap:datetime_is": "acquisition" if job.scene.acquired else "processing",
         "rsmap:model": job.info.model,
         "rsmap:weights": job.network.weights.path.name,
         "rsmap:weights_sha256": job.network.weights.sha256,
@@ -56,16 +50,39 @@ def write_item(job: Job, summary: Summary, paths: dict[str, Path]) -> None:
         "rsmap:chips": summary.chips,
         "rsmap:backend": summary.backend,
     }
-    when = job.scene.acquired or now
-    item = pystac.Item(job.scene.stem, geometry, bbox, when, properties, stac_extensions=EXTENSIONS)
+    write_item(job.scene.stem, job.upright.stored, job.info.legend, job.scene.acquired, own, paths)
+
+
+def write_item(
+    name: str,
+    grid: Grid,
+    legend: Legend,
+    acquired: datetime | None,
+    own: dict[str, Any],
+    paths: dict[str, Path],
+) -> None:
+    now, authority = datetime.now(UTC), grid.crs.to_authority()
+    geometry, bbox = footprint(grid)
+    properties = {
+        "created": now.isoformat(timespec="seconds").replace("+00:00", "Z"),
+        "proj:code": ":".join(authority) if authority else None,
+        "proj:wkt2": grid.wkt,
+        "proj:shape": [grid.height, grid.width],
+        "proj:transform": list(grid.transform)[:6],
+        VERSION_PROPERTY: __version__,
+        "rsmap:datetime_is": "acquisition" if acquired else "processing",
+        **own,
+    }
+    when = acquired or now
+    item = pystac.Item(name, geometry, bbox, when, properties, stac_extensions=EXTENSIONS)
     for role, path in paths.items():
         if role != "item":
-            kind = "metadata" if path.suffix in (".xml", ".qml") else "data"
+            kind = "metadata" if path.suffix in (".xml", ".qml", ".html", ".png") else "data"
             asset = pystac.Asset(
                 f"./{path.name}", media_type=MEDIA_TYPES[path.suffix], roles=[kind]
             )
             item.add_asset(role, asset)
-    band = {"data_type": "uint8", "nodata": 0, "spatial_resolution": round(job.pixel_area**0.5, 3)}
+    band = {"data_type": "uint8", "nodata": 0, "spatial_resolution": round(grid.pixel_area**0.5, 3)}
     classes = [
         {
             "value": code,
@@ -73,7 +90,7 @@ def write_item(job: Job, summary: Summary, paths: dict[str, Path]) -> None:
             "title": land.name,
             "color_hint": land.colour[1:].upper(),
         }
-        for code, land in enumerate(job.info.classes, 1)
+        for code, land in legend.items()
     ]
     item.assets["landcover"].extra_fields["raster:bands"] = [
         band | {"classification:classes": classes}

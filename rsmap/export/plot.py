@@ -7,33 +7,18 @@ import numpy as np
 from matplotlib.patches import Patch
 from matplotlib.transforms import Affine2D
 
-from rsmap.grid import Box
-from rsmap.pipeline import Pipeline, Summary
-
-LONGEST_SIDE = 2048
+from rsmap.job import Job
+from rsmap.pipeline import Summary
 
 
-def overview(pipeline: Pipeline, step: int) -> np.ndarray:
-    """Every `step`th code of the upright map, read a tile at a time."""
-    whole = pipeline.job.grid.coarsened(step).box
-    codes = np.zeros(whole.shape, np.uint8)
-    for index, tile in pipeline.tiles.items():
-        part = Box(*(-(-edge // step) for edge in tile))
-        codes[part.within(whole)] = pipeline.map(index).codes[
-            -tile.top % step :: step, -tile.left % step :: step
-        ]
-    return codes
-
-
-def plot_map(pipeline: Pipeline, summary: Summary, ax: Any = None) -> Any:
-    grid, classes = pipeline.job.grid, pipeline.job.info.classes
-    step = -(-max(grid.box.shape) // LONGEST_SIDE)
+def plot_map(job: Job, summary: Summary, ax: Any = None) -> Any:
+    grid, classes = job.grid, job.info.classes
     colours = np.zeros((256, 4), np.uint8)
     colours[1 : len(classes) + 1] = [(*land.rgb, 255) for land in classes]
     if ax is None:
         ax = plt.subplots(figsize=(9, 7), layout="constrained")[1]
     ax.imshow(
-        colours[overview(pipeline, step)],
+        colours[summary.overview[3]],
         extent=(0, grid.width, grid.height, 0),
         transform=Affine2D(np.reshape(tuple(grid.transform), (3, 3))) + ax.transData,
         interpolation="nearest",

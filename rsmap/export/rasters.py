@@ -29,13 +29,23 @@ def write_map(
         raster.descriptions = (name,)
         colours = {code: (*land.rgb, 255) for code, land in legend.items()}
         raster.write_colormap(1, {0: (0, 0, 0, 0), **colours})
-        entries = [{"code": code, **land.model_dump()} for code, land in legend.items()]
-        raster.update_tags(**{LEGEND_TAG: json.dumps(entries)})
+        raster.update_tags(**{LEGEND_TAG: legend_tag(legend)})
 
     dtype = np.min_scalar_type(max(legend)).name
     _write_cog(path, grid, dtype, tiles, describe, resampling="nearest", level=6)
     Path(f"{path}.aux.xml").write_text(attribute_table(legend, hectares), "utf-8")
     path.with_suffix(".qml").write_text(raster_style(legend), "utf-8")
+
+
+def legend_tag(legend: Legend) -> str:
+    return json.dumps([{"code": code, **land.model_dump()} for code, land in legend.items()])
+
+
+def write_count(path: Path, grid: Grid, tiles: Tiles) -> None:
+    def describe(raster: Any) -> None:
+        raster.descriptions = ("count",)
+
+    _write_cog(path, grid, "uint16", tiles, describe, resampling="nearest", level=1)
 
 
 def write_confidence(path: Path, grid: Grid, tiles: Tiles) -> None:

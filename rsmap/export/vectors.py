@@ -12,7 +12,7 @@ from rsmap.choices import PolygonFormat
 from rsmap.export.folder import LAYER
 from rsmap.export.layer import write_layer
 from rsmap.export.styles import polygon_style
-from rsmap.pipeline import Pipeline
+from rsmap.mapping.tiles import TiledMap
 
 SCHEMA = pa.schema(
     {
@@ -26,11 +26,11 @@ SCHEMA = pa.schema(
 )
 
 
-def polygon_batches(pipeline: Pipeline) -> pa.RecordBatchReader:
-    names = np.array(["", *(land.name for land in pipeline.job.info.classes)], object)
+def polygon_batches(tiled: TiledMap) -> pa.RecordBatchReader:
+    names = np.array(["", *(land.name for land in tiled.classes)], object)
 
     def batches() -> Iterator[pa.RecordBatch]:
-        for features in pipeline.features():
+        for features in tiled.features():
             columns = features._asdict() | {"class_name": names[features.class_id]}
             columns["geometry"] = shapely.to_wkb(features.geometry)
             yield pa.RecordBatch.from_pydict(columns, SCHEMA)
@@ -38,24 +38,24 @@ def polygon_batches(pipeline: Pipeline) -> pa.RecordBatchReader:
     return pa.RecordBatchReader.from_batches(SCHEMA, batches())
 
 
-def write_polygons(pipeline: Pipeline, path: Path, polygon_format: PolygonFormat) -> None:
-    style = polygon_style(pipeline.job.info.legend)
+def write_polygons(tiled: TiledMap, path: Path, polygon_format: PolygonFormat) -> None:
+    style = polygon_style(tiled.legend)
     if polygon_format == "parquet":
-        _write_parquet(pipeline, path)
+        _write_parquet(tiled, path)
     else:
-        write_layer(path, LAYER, polygon_batches(pipeline), "Polygon", pipeline.job.grid.wkt, style)
+        write_layer(path, LAYER, polygon_batches(tiled), "Polygon", tiled.grid.wkt, style)
     if polygon_format != "gpkg":
         path.with_suffix(".qml").write_text(style, "utf-8")
 
 
-def _write_parquet(pipeline: Pipeline, path: Path) -> None:
+def _write_parquet(tiled: TiledMap, path: Path) -> None:
     from pyarrow.parquet import ParquetWriter
 
-    crs = pipeline.job.grid.crs.to_json_dict()
+    crs = tiled.grid.crs.to_json_dict()
     column = {"encoding": "WKB", "geometry_types": ["Polygon"], "crs": crs}
     geo = {"version": "1.0.0", "primary_column": "geometry", "columns": {"geometry": column}}
     with ParquetWriter(
         path, SCHEMA.with_metadata({"geo": json.dumps(geo)}), compression="zstd"
     ) as file:
-        for batch in polygon_batches(pipeline):
+        for batch in polygon_batches(tiled):
             file.write_batch(batch)

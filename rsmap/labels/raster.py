@@ -97,9 +97,8 @@ def open_classes(
 ) -> ClassRaster:
     """A raster, or the folder of a result. Only the part of it on `grid` is looked at."""
     if Path(source).is_dir():
-        maps = sorted(Path(source).glob(f"*{MAP_ENDING}.tif")) or sorted(
-            Path(source).glob("change.tif")
-        )
+        patterns = f"*{MAP_ENDING}.vrt", f"*{MAP_ENDING}.tif", "change.tif"
+        maps = next(filter(None, (list(Path(source).glob(name)) for name in patterns)), [])
         if len(maps) != 1:
             raise LabelError(f"{source} holds {len(maps)} maps from rsmap. Give one map's file.")
         source = maps[0]

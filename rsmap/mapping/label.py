@@ -74,7 +74,7 @@ def _pixel_evidence(job: Job, tile: Box) -> np.ndarray | None:
     if not job.info.taught or job.per_chip:
         return None
     head = spectra.PixelHead.of(job.network.weights.pixel_head)
-    zoom = job.info.taught.pixel_size / job.pixel_area**0.5
+    zoom = job.info.taught.pixel_size / job.grid.pixel_area**0.5
     window = tile.grow(spectra.halo(zoom)).clip(job.grid.box)
     values, state = read_pixels(job, window)
     own = head.probabilities(spectra.standardised(values, job.info.scaling))

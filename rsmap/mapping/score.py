@@ -11,10 +11,11 @@ from rsmap.choices import CELL, CELLS, CHIP, NODATA, OUTSIDE_AOI
 from rsmap.grid import Box
 from rsmap.job import Job
 from rsmap.mapping.doubts import Plots, count_plots
+from rsmap.mapping.overview import Sketch, sketch_of, sketch_step
 from rsmap.mapping.resample import resample, taps_matrix
 from rsmap.mapping.water import PICTURE, REFLECTANCE, STEPS, water_evidence
 from rsmap.scene.piece import VALID, Pixels
-from rsmap.weights.levels import grey_levels, in_units_of
+from rsmap.weights.levels import as_picture, grey_levels, in_units_of
 
 NO_EVIDENCE = STEPS + 1
 """The cue of a valid pixel of which near infrared says nothing."""
@@ -31,6 +32,7 @@ class ScoredBlock(NamedTuple):
     """(chips, outputs, 28, 28) probabilities."""
     backend: str = ""
     plots: Plots = Plots()
+    sketch: Sketch | None = None
 
 
 class CutBlock(NamedTuple):
@@ -40,10 +42,11 @@ class CutBlock(NamedTuple):
     """Grey levels of the chips that hold data."""
     real: Sequence[np.ndarray] = ()
     """Where each holds the scene's own ground."""
+    sketch: Sketch | None = None
 
 
 def score_block(job: Job, block: Index) -> ScoredBlock:
-    cues, places, chips, real = cut_chips(job, block)
+    cues, places, chips, real, sketch = cut_chips(job, block)
     shape = len(places), job.info.outputs, CELLS, CELLS
     if not places:
         return ScoredBlock(cues, [], np.empty(shape, np.float16))
@@ -53,7 +56,7 @@ def score_block(job: Job, block: Index) -> ScoredBlock:
     if job.per_chip:
         scores = _one_label_each(job, scores, np.stack(real))
     return ScoredBlock(
-        cues, list(places), scores.astype(np.float16, order="C"), backend.description, plots
+        cues, list(places), scores.astype(np.float16, order="C"), backend.description, plots, sketch
     )
 
 
@@ -72,6 +75,7 @@ def cut_chips(job: Job, block: Index) -> CutBlock:
         return CutBlock(cues)
 
     grey, valid = _network_image(job, pixels, box, down, across)
+    sketch = _sketch(job, pixels, box, core)
     del pixels
     real = valid.copy()  # leaves out the mirror image past the scene's end
     real[job.plan.rows.network_pixels(rows) >= job.plan.rows.length] = False
@@ -83,7 +87,7 @@ def cut_chips(job: Job, block: Index) -> CutBlock:
         if real[cut].any():
             cuts[rows[i], columns[j]] = cut
     chips = [fill_gaps(grey[:, *cut], valid[cut]) for cut in cuts.values()]
-    return CutBlock(cues, list(cuts), chips, [real[cut] for cut in cuts.values()])
+    return CutBlock(cues, list(cuts), chips, [real[cut] for cut in cuts.values()], sketch)
 
 
 def fill_gaps(chip: np.ndarray, valid: np.ndarray) -> np.ndarray:
@@ -134,6 +138,17 @@ def _cues(job: Job, pixels: Pixels, box: Box, core: Box) -> np.ndarray:
     if job.aoi is not None and not core.empty:
         cues[~job.aoi.cover(core)] = OUTSIDE_AOI
     return cues
+
+
+def _sketch(job: Job, pixels: Pixels, box: Box, core: Box) -> Sketch:
+    """Red, green and blue for the eye. Bands that are not colours show as they come."""
+    part, scaling = core.clip(box), job.info.scaling
+    planes = pixels.values[: len(job.info.bands), *part.within(box)]
+    place, values = sketch_of(planes, part, sketch_step(job.grid))
+    if scaling.raw:
+        return Sketch(place, grey_levels(values, scaling)[np.arange(3) % len(values)])
+    colours = values[:3] if job.scene.is_picture else as_picture(values[:3])
+    return Sketch(place, (255 * colours.clip(0, 1)).astype(np.uint8))
 
 
 def _network_image(

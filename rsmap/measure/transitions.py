@@ -91,7 +91,7 @@ def _entry(before: LandClass, after: LandClass) -> LandClass:
 def _confident(mapped: ClassRaster, least: float) -> Callable[[Box], np.ndarray | bool]:
     if not least:
         return lambda _: True
-    address, found = re.subn(rf"{MAP_ENDING}(?=\.tif$)", "_confidence", mapped.raster.address)
+    address, found = re.subn(rf"{MAP_ENDING}(?=\.(tif|vrt)$)", "_confidence", mapped.raster.address)
     if not found or not ("://" in address or Path(address).exists()):
         raise LabelError(
             f"{mapped.name} has no _confidence.tif beside it. Put it back, or pass "

@@ -11,6 +11,9 @@ from rsmap.errors import OptionError
 from rsmap.runtime.devices import choose_device
 from rsmap.weights.file import Weights
 
+NETWORKS_KEPT = 2
+"""An archive may need both the satellite and the aerial weights."""
+
 
 class Backend(Protocol):
     description: str
@@ -37,7 +40,8 @@ class Network:
         key = self.weights.sha256, self.device, self.precision, self.workers, self.batch_size
         with _loading:
             if key not in _loaded:
-                _loaded.clear()  # one network at a time bounds memory
+                for oldest in list(_loaded)[: 1 - NETWORKS_KEPT]:
+                    del _loaded[oldest]
                 _loaded[key] = self._build()
             return _loaded[key]
 

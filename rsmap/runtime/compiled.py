@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import os
 import sys
 import tempfile
 import warnings
@@ -13,10 +12,10 @@ from typing import Any
 import numpy as np
 from dask.system import CPU_COUNT
 from filelock import FileLock
-from platformdirs import user_cache_path
 
 from rsmap.choices import CHIP, Precision
 from rsmap.errors import OptionError
+from rsmap.files import cache_folder
 from rsmap.weights.file import Weights
 
 # OpenVINO reports its use to Intel unless this module fails to import. No setting of the user's
@@ -70,10 +69,6 @@ class CompiledBackend:
         while running:
             finish_oldest()
         return scores
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("RSMAP_CACHE") or user_cache_path("rsmap"))
 
 
 def _converted(core: Any, weights: Weights) -> Any:

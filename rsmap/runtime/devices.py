@@ -1,11 +1,13 @@
 """Which device to use, found without importing torch on machines that have no GPU."""
 
 import ctypes
+import os
 import platform
 import sys
 
 from rsmap.choices import Device
 from rsmap.errors import OptionError
+from rsmap.options import Options
 
 
 def choose_device(wanted: Device) -> Device:
@@ -20,6 +22,18 @@ def choose_device(wanted: Device) -> Device:
             "Use --device cpu."
         )
     return wanted
+
+
+def visible_gpus(options: Options) -> list[str]:
+    """The CUDA devices to give a worker each, as CUDA_VISIBLE_DEVICES would name them."""
+    if choose_device(options.device) != "cuda":
+        return []
+    import torch
+
+    count = torch.cuda.device_count()
+    named = os.environ.get("CUDA_VISIBLE_DEVICES")
+    names = [name.strip() for name in named.split(",")] if named else list(map(str, range(count)))
+    return names[: min(count, options.workers or count)]
 
 
 def _gpu() -> Device | None:

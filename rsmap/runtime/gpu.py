@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from rsmap.choices import Precision
+from rsmap.errors import OptionError
 from rsmap.models.layers.kan import LowRankSpline
 from rsmap.models.layers.spline import spline_curve
 from rsmap.models.trained import load_scorer
@@ -52,13 +53,26 @@ class TorchBackend:
         return True
 
     def score(self, chips: np.ndarray) -> np.ndarray:
-        starts = range(0, len(chips), self._batch_size)
-        return np.concatenate([self._score(chips[n : n + self._batch_size]) for n in starts])
+        scores, done = [], 0
+        while done < len(chips):
+            size = self._batch_size
+            try:
+                scores.append(self._score(chips[done : done + size], size))
+                done += size
+            except torch.OutOfMemoryError:
+                if size == 1:
+                    raise OptionError(
+                        "The GPU has no memory free for one chip. Close what else uses it, or "
+                        "pass --device cpu."
+                    ) from None
+                self._batch_size = min(self._batch_size, size // 2)
+                log.info("The GPU is out of memory, so a batch is now %d chips.", size // 2)
+        return np.concatenate(scores)
 
-    def _score(self, chips: np.ndarray) -> np.ndarray:
+    def _score(self, chips: np.ndarray, size: int) -> np.ndarray:
         # Always a whole batch: other sizes would pick other kernels, which round differently.
         on_cuda = self._device == "cuda"
-        shape = self._batch_size, *chips.shape[1:]
+        shape = size, *chips.shape[1:]
         batch = torch.zeros(shape, dtype=torch.uint8, pin_memory=on_cuda)
         batch.numpy()[: len(chips)] = chips
         half = torch.autocast(self._device, self._dtype, enabled=self._dtype != torch.float32)

@@ -188,8 +188,7 @@ def _common_grid(name: str, grids: list[Grid], coarsest: float) -> Grid:
             f"{name} has pixels of {max(base.ground_size):,.0f} m, too coarse for the weights, "
             f"which take up to {coarsest:.0f} m. Use a finer scene, or other --weights."
         )
-    boxes = np.array([grid.footprint_in(base) for grid in grids])
-    grid = base.part(Box(*map(int, (*boxes[:, :2].min(0), *boxes[:, 2:].max(0)))))
+    grid = base.part(Box.around([grid.footprint_in(base) for grid in grids]))
     check_size(name, grid)
     return grid
 

@@ -3,8 +3,11 @@
 import glob
 import os
 import re
+import sys
 import tarfile
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -14,6 +17,7 @@ from rsmap.errors import SceneError
 RETRIES = 4
 RETRY_SECONDS = 0.5
 TIMEOUT_SECONDS = 60
+PASSING_FAULTS = 429, 500, 502, 503, 504
 ARCHIVES = {".zip": "zip", ".tar": "tar", ".tar.gz": "tar", ".tgz": "tar"}
 MEMBER = re.compile(r"/vsi(zip|tar)/\{(.+)\}/(.+)")
 
@@ -80,7 +84,8 @@ def gdal_settings(address: str) -> dict[str, Any]:
 def list_files(address: str) -> list[str] | None:
     """The files in a folder, archive, S3 prefix or glob; none if `address` is one file."""
     if address.lower().startswith("s3://"):
-        return _list_s3(address)
+        keys = list_s3(address)
+        return None if keys is None else list(keys)
     if is_remote(address) or address.startswith("/vsi"):
         return None
     path = Path(address).absolute()
@@ -113,15 +118,42 @@ def absolute(address: str) -> str:
 
 def read_bytes(address: str) -> bytes:
     """A small file, such as a product's metadata."""
-    try:
+    with _reading(address):
         if member := MEMBER.fullmatch(address):
             return _read_member(*member.groups())
         if address.lower().startswith("s3://"):
-            return _s3().cat_file(address)
-        return _download(address) if is_remote(address) else Path(address).read_bytes()
-    except (OSError, zipfile.BadZipFile, tarfile.TarError) as error:
+            return s3_files().cat_file(address)
+        return _request(address).data if is_remote(address) else Path(address).read_bytes()
+
+
+def remote_version(address: str) -> str:
+    """Something that changes when a remote file does. A signed address may refuse a HEAD."""
+    with _reading(address):
+        if address.lower().startswith("s3://"):
+            return s3_version(s3_files().info(address))
+        with _request(address, Range="bytes=0-0", stream=True) as response:
+            tags = [response.headers.get(name) for name in ("ETag", "Last-Modified")]
+            size = response.headers.get("Content-Range") or response.headers.get("Content-Length")
+            return f"{size} {tags[0] or tags[1]}"
+
+
+def s3_version(about: dict[str, Any]) -> str:
+    return f"{about['size']} {about.get('ETag')}"
+
+
+def s3_faults() -> tuple[type[Exception], ...]:
+    """s3fs lets some of botocore's errors through, such as that for missing credentials."""
+    botocore = sys.modules.get("botocore.exceptions")
+    return (OSError, botocore.BotoCoreError, botocore.ClientError) if botocore else (OSError,)
+
+
+@contextmanager
+def _reading(address: str, verb: str = "read") -> Iterator[None]:
+    try:
+        yield
+    except (*s3_faults(), zipfile.BadZipFile, tarfile.TarError) as error:
         cause = getattr(error, "strerror", None) or error
-        raise SceneError(f"Cannot read {shown(address)}: {shown(str(cause))}.") from None
+        raise SceneError(f"Cannot {verb} {shown(address)}: {shown(str(cause))}.") from None
 
 
 def _read_member(kind: str, archive: str, name: str) -> bytes:
@@ -132,39 +164,48 @@ def _read_member(kind: str, archive: str, name: str) -> bytes:
         return tar.extractfile(member).read()  # type: ignore[union-attr]
 
 
-def _download(address: str) -> bytes:
+def _request(address: str, stream: bool = False, **headers: str) -> Any:
     import urllib3
 
-    retries = urllib3.Retry(
-        RETRIES, backoff_factor=RETRY_SECONDS, status_forcelist=(429, 500, 502, 503, 504)
-    )
+    retries = urllib3.Retry(RETRIES, backoff_factor=RETRY_SECONDS, status_forcelist=PASSING_FAULTS)
+    if login := urllib3.util.parse_url(address).auth:
+        headers |= urllib3.make_headers(basic_auth=unquote(login))
     try:
-        response = urllib3.request("GET", address, retries=retries, timeout=TIMEOUT_SECONDS)
+        response = urllib3.request(
+            "GET",
+            address,
+            headers=headers,
+            preload_content=not stream,
+            retries=retries,
+            timeout=TIMEOUT_SECONDS,
+        )
     except urllib3.exceptions.HTTPError as error:
         raise OSError(f"no answer after {RETRIES} retries") from error
-    if response.status != 200:
+    if response.status not in (200, 206):
         raise OSError(f"the server answered {response.status}")
-    return response.data
+    return response
 
 
-def _list_s3(address: str) -> list[str] | None:
+def list_s3(address: str) -> dict[str, str] | None:
+    """The files under a prefix or glob, and their versions; none if `address` is one file."""
     is_glob = glob.has_magic(address)
-    if not (is_glob or address.endswith(("/", ".SAFE")) or "." not in file_name(address)):
+    is_bucket = "/" not in address[5:]
+    if not (
+        is_glob or is_bucket or address.endswith(("/", ".SAFE")) or "." not in file_name(address)
+    ):
         return None
-    try:
-        keys = _s3().glob(address) if is_glob else _s3().find(address)
-    except OSError as error:
-        raise SceneError(f"Cannot list {address}: {shown(str(error))}.") from None
-    return [f"s3://{key}" for key in sorted(keys)]
+    with _reading(address, "list"):
+        keys = (s3_files().glob if is_glob else s3_files().find)(address, detail=True)
+    return {f"s3://{key}": s3_version(keys[key]) for key in sorted(keys)}
 
 
-def _s3() -> Any:
+def s3_files() -> Any:
     """An S3 file system with the settings that GDAL reads from the environment."""
     try:
         import s3fs
     except ImportError as error:
         raise SceneError(
-            "Folders and STAC Items on S3 need the package s3fs: pip install s3fs."
+            "Folders, batches and STAC Items on S3 need the package s3fs: pip install s3fs."
         ) from error
     return s3fs.S3FileSystem(
         anon=os.environ.get("AWS_NO_SIGN_REQUEST", "").upper() in ("YES", "TRUE", "ON", "1"),

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from rsmap.scene.addresses import file_name, shown
@@ -23,8 +24,18 @@ class _Member(NamedTuple):
     band: str
 
 
-def band_sets(rasters: list[str]) -> list[tuple[str, list[Band]]]:
-    """Files whose names differ only in a band's name: a glob for each set, and its bands."""
+def band_sets(rasters: Sequence[str]) -> list[tuple[str, list[Band]]]:
+    """A glob for each set of band files, and its bands."""
+    found = []
+    for (start, _), members in named_sets(rasters).items():
+        bands = [Band(FileRaster(member.address), 0, member.band) for member in members]
+        if len(bands[0].raster.header.bands) == 1:  # else they are tiles, such as B1, B2, B3
+            found.append((f"{start}*", bands))
+    return found
+
+
+def named_sets(rasters: Sequence[str]) -> dict[tuple[str, str], list[_Member]]:
+    """Files whose names differ only in a band's name, by what comes before it and after it."""
     sets: dict[tuple[str, str], dict[str, _Member]] = defaultdict(dict)
     for place, address in enumerate(rasters):
         name = file_name(address)
@@ -38,14 +49,11 @@ def band_sets(rasters: list[str]) -> list[tuple[str, list[Band]]]:
 
     # A mask that was resampled or clipped apart has another ending than its bands.
     masks = {start: m for (start, _), m in sets.items() if set(m) <= set(QUALITY_BANDS)}
-    found = []
-    for (start, _), members in sets.items():
-        if len(set(members) - set(QUALITY_BANDS)) > 1:
-            ordered = sorted((masks.get(start, {}) | members).values(), key=lambda m: m.place)
-            bands = [Band(FileRaster(member.address), 0, member.band) for member in ordered]
-            if len(bands[0].raster.header.bands) == 1:  # else they are tiles, such as B1, B2, B3
-                found.append((f"{start}*", bands))
-    return found
+    return {
+        key: sorted((masks.get(key[0], {}) | members).values(), key=lambda member: member.place)
+        for key, members in sets.items()
+        if len(set(members) - set(QUALITY_BANDS)) > 1
+    }
 
 
 def _split_name(stem: str) -> tuple[str, ...] | None:

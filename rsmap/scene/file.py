@@ -37,7 +37,8 @@ T = TypeVar("T")
 class FileRaster(Raster):
     """Opened when first used. Threads share one handle under a lock, and so its decoded tiles."""
 
-    def __init__(self, address: str, expand_palette: bool = True) -> None:
+    def __init__(self, address: str, expand_palette: bool = True, tolerance: float = 1e-6) -> None:
+        self._tolerance = tolerance  # in pixels, when it is warped to another grid
         self._expand_palette = expand_palette
         self.address = addresses.absolute(address)
         self.name = addresses.shown(address)
@@ -87,7 +88,7 @@ class FileRaster(Raster):
             try:
                 with handle.lock, rasterio.Env(**addresses.gdal_settings(self.address)):
                     try:
-                        return action(handle.dataset(self.address, warp))
+                        return action(handle.dataset(self.address, warp, self._tolerance))
                     except (RasterioError, CPLE_BaseError):
                         opened = handle.close()
                         raise
@@ -171,13 +172,13 @@ class _Handle:
         self.lock = threading.Lock()
         self._dataset: Any = None
 
-    def dataset(self, address: str, warp: Grid | None) -> Any:
+    def dataset(self, address: str, warp: Grid | None, tolerance: float) -> Any:
         if self._dataset is None:
             if "GDAL_CACHEMAX" not in os.environ:
                 rasterio.env.set_gdal_config("GDAL_CACHEMAX", DECODED_CACHE_BYTES)
             with warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
                 file = _rectified(rasterio.DatasetReader(addresses.gdal_path(address)))
-                self._dataset = _warp(file, warp) if warp else file
+                self._dataset = _warp(file, warp, tolerance) if warp else file
         return self._dataset
 
     def close(self) -> bool:
@@ -196,10 +197,10 @@ def close_files() -> None:
     _handle.cache_clear()
 
 
-def _warp(file: Any, grid: Grid) -> WarpedVRT:
+def _warp(file: Any, grid: Grid, tolerance: float) -> WarpedVRT:
     """Nearest neighbour, which keeps nodata values and quality codes as they are."""
     shape = {"height": grid.height, "width": grid.width}
-    return WarpedVRT(file, crs=grid.wkt, transform=grid.transform, tolerance=1e-6, **shape)
+    return WarpedVRT(file, crs=grid.wkt, transform=grid.transform, tolerance=tolerance, **shape)
 
 
 def _rectified(file: Any) -> Any:

@@ -3,6 +3,8 @@
 import os
 import re
 import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,7 @@ from rsmap.scene.band_files import band_sets
 from rsmap.scene.file import UNREADABLE, FileRaster
 from rsmap.scene.product import Product
 from rsmap.scene.raster import Raster, bands_of
-from rsmap.scene.stac import item_product, read_item
+from rsmap.scene.stac import PackedItem, item_product, read_item
 from rsmap.scene.vendors import LANDSAT_METADATA, SAFE_METADATA, add_metadata
 
 MAX_FILES = 20_000
@@ -26,15 +28,29 @@ PREVIEW = re.compile(r"TCI|PVI|true.?colou?r|visual|preview|\.(jpe?g|png)$", re.
 SENSOR_TAGS = ("SPACECRAFT_NAME", "SPACECRAFT_ID", "PRODUCT_URI", "SATELLITE", "platform")
 
 
+@dataclass(frozen=True)
+class Listed:
+    """A scene whose files are known already, so that no folder need be listed again."""
+
+    name: str
+    stem: str
+    rasters: tuple[str, ...]
+    metadata: tuple[str, ...]
+
+
 def find_products(source: Any, mosaic: bool) -> tuple[list[Product], str]:
     """The products in `source`, one unless it is a mosaic, and a stem for naming the results."""
+    if isinstance(source, Listed):
+        return _described(source.name, source.rasters, source.metadata, mosaic), source.stem
+    if isinstance(source, PackedItem):
+        return [source.product()], source.stem
     if _is_instance(source, "xarray", "DataArray") or _is_instance(source, "xarray", "Dataset"):
         from rsmap.scene.array import ArrayRaster
 
         return [_stack(ArrayRaster(source))], "scene"
     if _is_instance(source, "pystac", "Item"):
         item = source.to_dict(transform_hrefs=False)
-        return [item_product(item, source.get_self_href() or "")], _safe_stem(source.id)
+        return [item_product(item, source.get_self_href() or "")], safe_stem(source.id)
     given = list(source) if isinstance(source, list | tuple) else [source]
     if not given or not all(isinstance(entry, str | os.PathLike) for entry in given):
         raise SceneError(
@@ -51,35 +67,43 @@ def find_products(source: Any, mosaic: bool) -> tuple[list[Product], str]:
             f"{_title(addresses)} holds {len(products)} scenes, such as {products[0].name} and "
             f"{products[1].name}. Give one of them, or pass --mosaic to map them as one."
         )
-    return products, _stem(addresses)
+    return products, stem_of(addresses)
 
 
 def _products_in(addresses: list[str], mosaic: bool) -> list[Product]:
     files: list[str] = []
     rasters: list[str] = []
     for address in addresses:
-        listed = _files_described_by(address) or list_files(address)
+        listed = files_described_by(address) or list_files(address)
         files += [absolute(address)] if listed is None else listed
-        rasters += files[-1:] if listed is None else filter(_is_imagery, listed)
+        rasters += files[-1:] if listed is None else filter(is_imagery, listed)
     rasters = list(dict.fromkeys(rasters))
     if not rasters:
         raise SceneError(f"{_title(addresses)} holds no GeoTIFF, JPEG 2000 or VRT file.")
     if len(rasters) > MAX_FILES:
         raise SceneError(f"{_title(addresses)} holds over {MAX_FILES:,} rasters. Map it in parts.")
-    products = _group(rasters, keep_stacks=mosaic or len(addresses) > 1)
-    neighbours = sorted(filter(_may_be_metadata, {*files, *_local_neighbours(rasters)}))
-    for product in products:
-        add_metadata(product, product.bands[0].raster.address, neighbours)
+    neighbours = {*files, *_local_neighbours(rasters)}
+    products = _described(_title(addresses), rasters, neighbours, mosaic or len(addresses) > 1)
     if len(products) > 1 and not mosaic and all(len(product.bands) == 1 for product in products):
         bands = [product.bands[0] for product in products]
         if len({band.raster.header.grid for band in bands}) == 1:
             products = [Product(_title(addresses), bands)]
-    if len(products) == 1 and not products[0].in_one_file:
-        products[0].name = _title(addresses)
     return products
 
 
-def _group(rasters: list[str], keep_stacks: bool) -> list[Product]:
+def _described(
+    title: str, rasters: Sequence[str], neighbours: Iterable[str], keep_stacks: bool
+) -> list[Product]:
+    products = _group(rasters, keep_stacks)
+    metadata = sorted(filter(_may_be_metadata, neighbours))
+    for product in products:
+        add_metadata(product, product.bands[0].raster.address, metadata)
+    if len(products) == 1 and not products[0].in_one_file:
+        products[0].name = title
+    return products
+
+
+def _group(rasters: Sequence[str], keep_stacks: bool) -> list[Product]:
     """Sets of band files, and other files each alone. Beside a set, those are mostly previews."""
     sets = band_sets(rasters)
     products = [Product(name, bands, _clues(bands[0].raster)) for name, bands in sets]
@@ -105,7 +129,7 @@ def _clues(raster: Raster) -> str:
     return " ".join([*folders, file_name(path), *tags])
 
 
-def _files_described_by(address: str) -> list[str] | None:
+def files_described_by(address: str) -> list[str] | None:
     """A product's metadata file stands for the product."""
     path = Path(address).absolute()
     if is_remote(address) or not path.is_file():
@@ -125,7 +149,7 @@ def _local_neighbours(rasters: list[str]) -> list[str]:
     return [str(file) for folder in folders for file in folder.glob("*")]
 
 
-def _is_imagery(address: str) -> bool:
+def is_imagery(address: str) -> bool:
     return file_name(address).lower().endswith(RASTER_SUFFIXES) and not NOT_IMAGERY.search(address)
 
 
@@ -143,7 +167,7 @@ def _title(addresses: list[str]) -> str:
     return shown(addresses[0]) + (f" (and {len(addresses) - 1} more)" if addresses[1:] else "")
 
 
-def _stem(addresses: list[str]) -> str:
+def stem_of(addresses: list[str]) -> str:
     """The file's or folder's name; for several files, what their names share, or their folder."""
     first = addresses[0] if is_remote(addresses[0]) else os.path.abspath(addresses[0])  # noqa: PTH100
     name = file_name(first)
@@ -151,14 +175,14 @@ def _stem(addresses: list[str]) -> str:
         if SAFE_METADATA.search(name):
             name = Path(first).parent.name
         endings = r"(\.SAFE|_MTL|\.tar)?(\.[a-z]\w{1,6})?$"
-        return _safe_stem(
+        return safe_stem(
             re.sub(r"\.SAFE$" if Path(first).is_dir() else endings, "", name, flags=re.I)
         )
     names = [re.split(r"[*?\[]", file_name(address))[0] for address in addresses]
     shared = os.path.commonprefix(names)  # noqa: RUF071 (names, not paths)
     folder = file_name(shown(first).removesuffix(name))
-    return _safe_stem(re.sub(r"(^|[_\-. ])[^_\-. ]*$", "", shared) or folder)
+    return safe_stem(re.sub(r"(^|[_\-. ])[^_\-. ]*$", "", shared) or folder)
 
 
-def _safe_stem(name: str) -> str:
+def safe_stem(name: str) -> str:
     return re.sub(r'[<>:"/\\|?*\x00-\x1f]', "_", name).strip(". ") or "scene"

@@ -1,10 +1,12 @@
 """A STAC Item as a product."""
 
 import json
-from dataclasses import replace
+import os
+import zlib
+from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 from urllib.parse import urljoin
 
 from rsmap.choices import RGB
@@ -18,6 +20,23 @@ from rsmap.scene.sensors import QUALITY_BANDS, band_key, sentinel2_calibration
 NOT_DATA = {"thumbnail", "overview", "metadata", "visual"}
 
 
+@dataclass(frozen=True)
+class PackedItem:
+    """An Item that waits its turn, compressed: a search finds thousands."""
+
+    content: bytes
+    address: str
+    name: str
+    stem: str
+
+    @classmethod
+    def of(cls, item: dict[str, Any], address: str, name: str, stem: str) -> Self:
+        return cls(zlib.compress(json.dumps(item).encode()), address, name, stem)
+
+    def product(self) -> Product:
+        return item_product(json.loads(zlib.decompress(self.content)), self.address, self.name)
+
+
 def read_item(address: str) -> Product:
     try:
         item = json.loads(read_bytes(address))
@@ -26,8 +45,8 @@ def read_item(address: str) -> Product:
     return item_product(item, address)
 
 
-def item_product(item: Any, address: str = "") -> Product:
-    name = shown(address) or "the STAC Item"
+def item_product(item: Any, address: str = "", name: str = "") -> Product:
+    name = name or shown(address) or "the STAC Item"
     try:
         return _product(item, address, name)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
@@ -53,7 +72,7 @@ def _product(item: dict[str, Any], address: str, name: str) -> Product:
     bands: dict[str, Band] = {}
     # Where a band is offered twice, the finer one wins, and then the GeoTIFF.
     for key, asset in sorted(data.items(), key=lambda entry: _preference(*entry)):
-        raster = FileRaster(_resolve(asset["href"], address))
+        raster = FileRaster(resolve(asset["href"], address))
         listed = _band_fields(asset)
         is_stack = len(listed) > 1 or len(data) == 1
         for band in _stacked(raster, listed) if is_stack else [_single(raster, key, listed)]:
@@ -120,11 +139,11 @@ def _band_fields(asset: dict[str, Any]) -> list[dict[str, Any]]:
     return [{key.rpartition(":")[2]: value for key, value in fields.items()} for fields in merged]
 
 
-def _resolve(href: str, item_address: str) -> str:
+def resolve(href: str, item_address: str) -> str:
     if is_remote(href):
         return href
     if item_address.startswith("s3://"):
         return "s3" + urljoin("http" + item_address[2:], href)[4:]
     if is_remote(item_address):
         return urljoin(item_address, href)
-    return str(Path(item_address).parent / href.removeprefix("file://"))
+    return os.path.normpath(Path(item_address).parent / href.removeprefix("file://"))

@@ -10,7 +10,7 @@ import shapely
 from affine import Affine
 from rasterio.features import rasterize
 
-from rsmap.errors import OptionError
+from rsmap.errors import OptionError, OutsideAreaError
 from rsmap.grid import Box, Grid
 from rsmap.scene.addresses import address_of, file_name, shown
 from rsmap.scene.file import FileRaster
@@ -74,7 +74,7 @@ def read_mask(mask: Any, grid: Grid, option: str = "--mask") -> Shapes | RasterM
 def read_aoi(aoi: Any, grid: Grid) -> Shapes:
     shapes = _read_shapes("--aoi", aoi, grid)
     if not shapes.touch(np.array([grid.box]))[0]:
-        raise OptionError(
+        raise OutsideAreaError(
             "--aoi does not overlap the scene. A bounding box is west,south,east,north in degrees "
             "or in the scene's CRS, or is followed by its own, as in ...,EPSG:3857."
         )

@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 
 SMALLEST_PIXELS = 4
 """The default minimum mapping unit."""
+LIMIT = "They know only the classes that were labelled, as those looked in the scenes taught from."
 
 
 def teach(
@@ -65,7 +66,7 @@ def teach(
     lesson = Lesson(start, draft, values, sites, class_priors(totals))
     info, tensors, validated = fit(lesson, tuning, progress)
 
-    names, area = tuple(land.name for land in classes), jobs[0].pixel_area
+    names, area = tuple(land.name for land in classes), jobs[0].grid.pixel_area
     codes = lesson.joined(lambda site: site.labels)
     _note_lost(Confusion.of(names, codes, validated.fitted))
     # Each class was thinned to about the same count, and now weighs as it was labelled again.
@@ -80,6 +81,7 @@ def teach(
     changes = {
         "format_version": FORMAT_VERSION,
         "taught": info.taught and info.taught.model_copy(update=fitted),
+        "limits": (LIMIT,),
         "min_area": round((SMALLEST_PIXELS - 0.5) * area / 1e4, 8),
         "training": Provenance(
             data=f"Labels on {', '.join(job.scene.stem for job in jobs)}",

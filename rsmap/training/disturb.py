@@ -31,6 +31,18 @@ def rough_water(rng: Generator, shape: tuple[int, ...]) -> np.ndarray:
     return (sediment + glint[..., None]).astype(np.float32)
 
 
+def shallows(rng: Generator, shape: tuple[int, ...]) -> np.ndarray:
+    """Grey levels to add to water: its bed, weed and wind streaks at every scale, and grain."""
+
+    def mottle(roughness: float) -> np.ndarray:
+        octaves = [smooth_noise(rng, shape, 3.0**k) * roughness ** (4 - k) for k in range(5)]
+        return np.sum(octaves, axis=0)[..., None]
+
+    bed = rng.uniform(0, 6) * mottle(rng.uniform(0.4, 0.8)) * rng.uniform(0.5, 1.2, 3)
+    tint = rng.uniform(0, 4) * mottle(0.45) * rng.standard_normal(3)
+    return (bed + tint).astype(np.float32)
+
+
 def withering(rng: Generator, image: np.ndarray, hazy: bool) -> np.ndarray:
     """Grey levels to add to land, which turn green to the brown of dry grass or bare trees."""
     ground = image - AIRLIGHT * hazy

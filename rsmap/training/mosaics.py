@@ -11,7 +11,7 @@ from torch.utils.data import Dataset
 
 from rsmap.choices import CELL, CELLS, CHIP
 from rsmap.training import disturb, shapes
-from rsmap.training.patches import UNLABELLED, Patch, crop, flat, open_water
+from rsmap.training.patches import UNLABELLED, Patch, crop, faded, open_water
 from rsmap.training.recipe import Recipe
 from rsmap.training.sample import Sample
 
@@ -46,9 +46,7 @@ class Mosaics(Dataset[Sample]):
                 self.known[code] += open_water([p for p in self.partial if p.code == code])
         self.wide = [code for code, land in enumerate(classes) if not land.narrow]
         self.water = [code for code, land in enumerate(classes) if land.water]
-        self.open_water = [
-            patch for code in self.water for patch in self.known[code] if patch.share == 1
-        ]
+        self.open_water = [p for code in self.water for p in self.known[code] if p.share == 1]
         self.bands = patches[0].image.shape[2]
         self.outputs = len(classes) + (recipe.disturbance.cloud > 0)
 
@@ -64,6 +62,8 @@ class Mosaics(Dataset[Sample]):
         water = np.isin(labels, self.water)[..., None]
         if water.any() and rng.random() < disturbance.rough_water:
             image += disturb.rough_water(rng, image.shape) * water
+        if water.any() and rng.random() < disturbance.shallows:
+            image += disturb.shallows(rng, image.shape) * water
         if rng.random() < disturbance.season:
             hazy = self.recipe.scaling is not None and self.recipe.scaling.white is not None
             image += disturb.withering(rng, image, hazy) * ~water
@@ -87,15 +87,15 @@ class Mosaics(Dataset[Sample]):
         dominant = rng.choice(self.wide)
         dominance = rng.uniform(0.6, 1.1) if rng.random() < DOMINATED_SHARE else 0.0
         # A real lake or forest looks the same all over, which no mix of patches does.
-        alike = _any(rng, self.known[dominant]) if rng.random() < 0.5 else None
+        alike = self._patch(rng, dominant) if rng.random() < 0.5 else None
         for number in np.unique(fields):
             dominated = rng.random() < dominance
-            patch = _any(rng, self.known[dominant if dominated else rng.choice(self.wide)])
+            patch = self._patch(rng, dominant if dominated else rng.choice(self.wide))
             self._paste(rng, canvas, fields == number, alike if dominated and alike else patch)
 
         odds = np.array([layout.small_classes.get(land.name, 0) for land in self.recipe.classes])
         for _ in range(rng.integers(layout.small_pieces + 1)):
-            patch = _any(rng, self.known[rng.choice(len(odds), p=odds / odds.sum())])
+            patch = self._patch(rng, rng.choice(len(odds), p=odds / odds.sum()))
             self._paste(rng, canvas, shapes.plot(rng), patch)
         for _ in range(rng.integers(layout.channels + 1) if dominant not in self.water else 0):
             river = max(self.water, key=lambda code: self.recipe.classes[code].narrow)
@@ -103,16 +103,20 @@ class Mosaics(Dataset[Sample]):
             self._paste(rng, canvas, shapes.ribbon(rng), patch)
         for code, land in enumerate(self.recipe.classes):
             for _ in range(rng.integers(layout.roads.get(land.name, 0) + 1)):
-                patch = _any(rng, self.known[code])
-                surface = patch.image if patch.labels is None else patch.image[patch.labels == code]
-                colour = np.median(surface.reshape(-1, self.bands), 0)
-                self._paste(rng, canvas, shapes.ribbon(rng), flat(patch, colour))
+                road = faded(_any(rng, self.known[code]), rng.uniform(0, 0.2))
+                self._paste(rng, canvas, shapes.ribbon(rng), road)
 
         if rng.random() < layout.soft_edges:
             cuts = ndimage.morphological_gradient(canvas.pieces, 3) > 0
             blurred = cv2.GaussianBlur(image, (0, 0), rng.uniform(0.5, 0.9))
             image[cuts] = blurred.reshape(image.shape)[cuts]
         return canvas
+
+    def _patch(self, rng: Generator, code: int) -> Patch:
+        patch = _any(rng, self.known[code])
+        if rng.random() < self.recipe.mosaic.plain.get(self.recipe.classes[code].name, 0):
+            return faded(patch, rng.uniform(0.08, 0.45))
+        return patch
 
     def _paste(self, rng: Generator, canvas: Canvas, outline: np.ndarray, patch: Patch) -> None:
         left, top, width, height = cv2.boundingRect(outline.view(np.uint8))

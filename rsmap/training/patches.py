@@ -60,11 +60,17 @@ def crop(
 def open_water(shores: Sequence[Patch]) -> list[Patch]:
     """Flat water in the colours of the calmest spots of rivers, harbours and beaches."""
     spots = sorted(((_calmest(shore.image), shore) for shore in shores), key=lambda s: s[0].sum())
-    return [flat(shore, colour) for colour, shore in spots[: math.ceil(DARKEST * len(spots))]]
+    return [
+        Patch(np.full(shore.image.shape, colour.round(), np.uint8), shore.code)
+        for colour, shore in spots[: math.ceil(DARKEST * len(spots))]
+    ]
 
 
-def flat(patch: Patch, colour: np.ndarray) -> Patch:
-    return Patch(np.full(patch.image.shape, colour.round(), np.uint8), patch.code)
+def faded(patch: Patch, contrast: float) -> Patch:
+    """All of its own class and that class's colour, as an empty car park or a mown field is."""
+    own = patch.image if patch.labels is None else patch.image[patch.labels == patch.code]
+    colour = np.median(own.reshape(-1, patch.image.shape[2]), 0)
+    return Patch((colour + contrast * (patch.image - colour)).round().astype(np.uint8), patch.code)
 
 
 def _calmest(levels: np.ndarray) -> np.ndarray:

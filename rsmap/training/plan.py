@@ -153,6 +153,7 @@ def plan_training(
         scaling=scaling,
         ground_size=size,
         min_area=recipe.min_area,
+        limits=recipe.limits,
         training=Provenance(
             data=recipe.data.name or data.resolve().name,
             terms=recipe.data.terms,

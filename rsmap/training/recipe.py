@@ -1,6 +1,5 @@
 """A recipe: a TOML file with everything that `rsmap train` needs besides the images."""
 
-import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -16,6 +15,7 @@ from pydantic import (
 
 from rsmap.choices import CHIP, DEFAULT_MODEL, MAX_CLASSES, Head, ModelName, SensorName
 from rsmap.errors import TrainingError, first_problem
+from rsmap.files import read_toml
 from rsmap.legend import name_key
 from rsmap.weights.info import LandClass, Record, Scaling
 
@@ -79,6 +79,7 @@ class Disturbance(Record):
     clear_air: Share = 0.0
     true_colour: Share = 0.0
     rough_water: Share = 0.0
+    shallows: Share = 0.0
     season: Share = 0.0
     shadow: Share = 0.0
     cloud: Share = 0.0
@@ -100,6 +101,9 @@ class Layout(Record):
     """The most bands of water that are laid over a mosaic."""
     roads: dict[str, PositiveInt] = Field(default_factory=dict)
     """The same for plain bands in the colour of these classes, so that a band need not be water."""
+    plain: dict[str, Share] = Field(default_factory=dict)
+    """The share of these classes' pieces that lose most of their texture, so that what is smooth
+    need not be water."""
     soft_edges: Share = 0.0
     """The share of mosaics whose cuts are blurred, as a sensor blurs real edges."""
     small_pieces: NonNegativeInt = 0
@@ -149,6 +153,7 @@ class Recipe(Record):
     repeats: PositiveInt = 1
     min_area: NonNegativeFloat = 0.0
     store_int8: bool = False
+    limits: tuple[str, ...] = ()
     data: Data = Data()
     scaling: Scaling | None = None
     classes: tuple[RecipeClass, ...] = Field(default=(), max_length=MAX_CLASSES)
@@ -184,8 +189,10 @@ class Recipe(Record):
             raise ValueError("classes: at least one must be neither narrow nor water")
         if self.mosaic.small_pieces and not set() < set(self.mosaic.small_classes) <= wide:
             raise ValueError(f"mosaic.small_classes: name some of {', '.join(sorted(wide))}")
-        if not set(self.mosaic.roads) <= wide:
-            raise ValueError(f"mosaic.roads: name some of {', '.join(sorted(wide))}")
+        if not {*self.mosaic.roads, *self.mosaic.plain} <= wide:
+            raise ValueError(
+                f"mosaic.roads and mosaic.plain: name some of {', '.join(sorted(wide))}"
+            )
         for land in self.classes:
             if not set(map(name_key, land.partly)) <= set(map(name_key, land.folders)):
                 raise ValueError(f"classes: {land.name} has a folder in partly and not in folders")
@@ -218,7 +225,7 @@ def _read_extended(path: Path, seen: tuple[Path, ...] = ()) -> dict[str, Any]:
     """A recipe may change some keys of another, which it names in `extends`."""
     if path.resolve() in seen:
         raise TrainingError(f"The recipe {path} extends itself.")
-    fields = _read_toml(path)
+    fields = read_toml(path, "recipe", TrainingError)
     if base := fields.pop("extends", None):
         return _merged(_read_extended(path.parent / str(base), (*seen, path.resolve())), fields)
     return fields
@@ -232,12 +239,3 @@ def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
             stale = {"steps", "epochs"} if table.keys() & {"steps", "epochs"} else set()
             merged[key] = {k: v for k, v in base[key].items() if k not in stale} | table
     return merged
-
-
-def _read_toml(path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise TrainingError(f"Cannot read the recipe {path}: {error.strerror}.") from error
-    except ValueError as error:
-        raise TrainingError(f"The recipe {path} is not TOML in UTF-8: {error}.") from error

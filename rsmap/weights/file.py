@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -63,13 +63,21 @@ class Weights:
             return set(file.get_tensor(SPLIT + part).tolist()) if recorded else set()
 
 
+@lru_cache(16)
+def _sha256(path: Path, *_size_and_times: int) -> str:
+    """Every scene of an archive asks for the same weights."""
+    return sha256_of(path)
+
+
 def read_weights(path: Path) -> Weights:
     try:
         with safe_open(path, "numpy") as file:
             fields = json.loads((file.metadata() or {})[METADATA_KEY])
         if fields["format_version"] > FORMAT_VERSION:
             raise WeightsError(f"{path} was made by a newer rsmap. Upgrade rsmap to use it.")
-        return Weights(path.resolve(), WeightsInfo.model_validate(fields), sha256_of(path))
+        path, now = path.resolve(), path.stat()
+        sha256 = _sha256(path, now.st_ino, now.st_size, now.st_mtime_ns, now.st_ctime_ns)
+        return Weights(path, WeightsInfo.model_validate(fields), sha256)
     except ValidationError as error:
         raise WeightsError(f"{path} has faulty metadata: {first_problem(error)}.") from error
     except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:

@@ -98,6 +98,8 @@ class WeightsInfo(Record):
     temperature: PositiveFloat = 1.0
     taught: Taught | None = None
     training: Provenance = Provenance()
+    limits: tuple[str, ...] = ()
+    """Where they are known to fail, as sentences for a map's report."""
     scores: dict[str, float] = {}
 
     @model_validator(mode="after")

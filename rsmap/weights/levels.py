@@ -29,9 +29,11 @@ def in_units_of(values: np.ndarray, units: Units, scaling: Scaling) -> np.ndarra
     """A picture as reflectance or the reverse, by fixed curves: a crop stays like its scene."""
     if units == scaling.units or not scaling.any_stretch:
         return values
-    if scaling.white:
-        return values * scaling.white
-    return (np.fmax(values, 0) / PICTURE_WHITE) ** (1 / PICTURE_GAMMA)
+    return values * scaling.white if scaling.white else as_picture(values)
+
+
+def as_picture(reflectance: np.ndarray) -> np.ndarray:
+    return (np.fmax(reflectance, 0) / PICTURE_WHITE) ** (1 / PICTURE_GAMMA)
 
 
 def fitted_scaling(pixels: np.ndarray, units: Units, white: float | None = None) -> Scaling:

@@ -1,0 +1,1 @@
+"""`rsmap batch`: finding an archive's scenes, mapping each once, and joining their maps."""

@@ -1,0 +1,231 @@
+"""A batch's folder, on disk or on S3: the few things that differ between the two."""
+
+import os
+import shutil
+import threading
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from rsmap.archive.entry import digest
+from rsmap.archive.record import RECORD, Record
+from rsmap.errors import OutputError
+from rsmap.files import cache_folder
+from rsmap.scene.addresses import s3_faults, s3_files, s3_version
+
+STATE = ".rsmap-batch"
+LEASE_SECONDS = 120
+
+
+class Destination(ABC):
+    """Names are relative to its root, with `/` between their parts."""
+
+    root: str
+    work: Path
+    """A local folder for what is not finished."""
+    faults: tuple[type[Exception], ...] = (OSError,)
+
+    def address(self, *names: str) -> str:
+        return "/".join([self.root, *names])
+
+    @abstractmethod
+    def folders(self) -> list[str]:
+        """Those that may be results."""
+
+    @abstractmethod
+    def stamps(self, folder: str) -> dict[str, str]:
+        """Each file in a folder, and something that changes whenever it is written."""
+
+    @abstractmethod
+    def read(self, name: str) -> bytes: ...
+
+    @abstractmethod
+    def exists(self, name: str) -> bool: ...
+
+    @abstractmethod
+    def local_copy(self, name: str, scratch: Path) -> Path: ...
+
+    @abstractmethod
+    def put(self, file: Path, name: str) -> None: ...
+
+    @abstractmethod
+    def publish(self, staged: Path, folder: str, record: Record) -> Record:
+        """Make a local folder a result, whose record comes back with its files' stamps."""
+
+    @abstractmethod
+    def move(self, folder: str, to: str) -> None: ...
+
+    @abstractmethod
+    def remove(self, folder: str) -> None: ...
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system frees this lock however the process ends."""
+        self.work.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(self.work / "lock").acquire(timeout=0)
+        except Timeout:
+            raise self._in_use() from None
+        with lock:
+            shutil.rmtree(self.scratch, ignore_errors=True)
+            self.scratch.mkdir(exist_ok=True)
+            try:
+                yield
+            finally:
+                shutil.rmtree(self.scratch, ignore_errors=True)
+
+    @property
+    def scratch(self) -> Path:
+        return self.work / "scratch"
+
+    def _in_use(self) -> OutputError:
+        return OutputError(f"Another batch is writing in {self.root}. Let it end, or change -o.")
+
+
+def destination_at(output: str | os.PathLike[str]) -> Destination:
+    address = os.fspath(output)
+    if address.lower().startswith("s3://"):
+        return Bucket(address)
+    if "://" in address or Path(address).is_file():
+        raise OutputError(f"-o {address} is not a folder or an s3:// prefix.")
+    return Folder(Path(address))
+
+
+def _stamped(record: Record, stamps: dict[str, str]) -> Record:
+    files = {name: (stamps[name], content) for name, (_, content) in record.files.items()}
+    return record.model_copy(update={"files": files})
+
+
+class Folder(Destination):
+    """A result appears and goes by one rename."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()
+        self.root, self.work = str(self.path), self.path / STATE
+
+    def folders(self) -> list[str]:
+        return sorted(record.parent.name for record in self.path.glob(f"*/{RECORD}"))
+
+    def stamps(self, folder: str | Path) -> dict[str, str]:
+        with suppress(FileNotFoundError), os.scandir(self.path / folder) as files:
+            return {f.name: f"{f.stat().st_size} {f.stat().st_mtime_ns}" for f in files}
+        return {}
+
+    def read(self, name: str) -> bytes:
+        return (self.path / name).read_bytes()
+
+    def exists(self, name: str) -> bool:
+        return (self.path / name).exists()
+
+    def local_copy(self, name: str, scratch: Path) -> Path:
+        return self.path / name
+
+    def put(self, file: Path, name: str) -> None:
+        file.replace(self.path / name)
+
+    def publish(self, staged: Path, folder: str, record: Record) -> Record:
+        record = _stamped(record, self.stamps(staged))
+        (staged / RECORD).write_text(record.model_dump_json(), "utf-8")
+        self.remove(folder)
+        staged.rename(self.path / folder)
+        return record
+
+    def move(self, folder: str, to: str) -> None:
+        (self.path / to).parent.mkdir(exist_ok=True)
+        (self.path / folder).rename(self.path / to)
+
+    def remove(self, folder: str) -> None:
+        if self.exists(folder):
+            shutil.rmtree((self.path / folder).rename(self.scratch / uuid.uuid4().hex))
+
+
+class Bucket(Destination):
+    """A record with no files marks a result as unfinished, until the whole one replaces it."""
+
+    def __init__(self, address: str) -> None:
+        self.root, self.s3 = address.rstrip("/"), s3_files()
+        self.faults = s3_faults()
+        self.work = cache_folder() / "batches" / digest([self.root, self.s3.endpoint_url])[:16]
+
+    def folders(self) -> list[str]:
+        with suppress(FileNotFoundError):
+            listed = self.s3.ls(self.root, detail=True)
+            names = [Path(key["name"]).name for key in listed if key["type"] == "directory"]
+            return sorted(name for name in names if "-" in name and name != STATE)
+        return []
+
+    def stamps(self, folder: str) -> dict[str, str]:
+        keys = self.s3.find(self.address(folder), detail=True)
+        return {key.partition(f"/{folder}/")[2]: s3_version(about) for key, about in keys.items()}
+
+    def read(self, name: str) -> bytes:
+        return self.s3.cat_file(self.address(name))
+
+    def exists(self, name: str) -> bool:
+        return self.s3.exists(self.address(name))
+
+    def local_copy(self, name: str, scratch: Path) -> Path:
+        self.s3.get_file(self.address(name), str(path := scratch / Path(name).name))
+        return path
+
+    def put(self, file: Path, name: str) -> None:
+        self.s3.put_file(str(file), self.address(name))
+
+    def publish(self, staged: Path, folder: str, record: Record) -> Record:
+        self._write_record(folder, record.model_copy(update={"files": {}}))
+        for stale in self.stamps(folder).keys() - {RECORD}:
+            self.s3.rm_file(self.address(folder, stale))
+        for name in sorted(record.files, key=lambda name: name.endswith("_item.json")):
+            self.put(staged / name, f"{folder}/{name}")
+        self._write_record(folder, record := _stamped(record, self.stamps(folder)))
+        return record
+
+    def move(self, folder: str, to: str) -> None:
+        for name in self.stamps(folder):
+            self.s3.cp_file(self.address(folder, name), self.address(to, name))
+        self.remove(folder)
+
+    def remove(self, folder: str) -> None:
+        for name in sorted(self.stamps(folder), key=lambda name: name == RECORD):
+            self.s3.rm_file(self.address(folder, name))
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """S3 has no locks. A lease that is renewed keeps other machines out."""
+        with super().locked():
+            lease, machine = self.address(STATE, "lease"), self._machine()
+            with suppress(FileNotFoundError):
+                age = datetime.now(UTC) - self.s3.info(lease)["LastModified"]
+                if self.s3.cat_file(lease) == machine or age.total_seconds() > LEASE_SECONDS:
+                    self.s3.rm_file(lease)
+            try:
+                self.s3.pipe_file(lease, machine, mode="create")
+            except FileExistsError:
+                raise self._in_use() from None
+            ended = threading.Event()
+
+            def renew() -> None:
+                while not ended.wait(LEASE_SECONDS / 6):
+                    with suppress(OSError):
+                        self.s3.pipe_file(lease, machine)
+
+            (renewing := threading.Thread(target=renew, daemon=True)).start()
+            try:
+                yield
+            finally:
+                ended.set()
+                renewing.join()
+                self.s3.rm_file(lease)
+
+    def _machine(self) -> bytes:
+        if not (path := self.work / "machine").exists():
+            path.write_text(uuid.uuid4().hex)
+        return path.read_bytes()
+
+    def _write_record(self, folder: str, record: Record) -> None:
+        self.s3.pipe_file(self.address(folder, RECORD), record.model_dump_json().encode())

@@ -1,0 +1,81 @@
+"""One scene of an archive, and how to tell whether it has changed."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from rsmap.archive.content import EMPTY, content_digest
+from rsmap.errors import SceneError
+from rsmap.scene import addresses
+
+# What S3, Google, Azure and CloudFront add to an address when they sign it.
+SIGNATURE = re.compile(
+    r"x-(amz|goog)-.*|(aws|google)access.*|key-pair-id|policy|expires?|signature|sig"
+    r"|s(t|e|p|v|r|s|i|rt|pr|ip|es|dd|k[a-z]{1,3}|[au]oid|cid)"
+    r"|rsc[a-z]|.*token|.*api_?key|auth.*|hmac",
+    re.I,
+)
+LONGEST_STEM = 100
+
+
+@dataclass(frozen=True)
+class Entry:
+    key: str
+    """Where it is, without any signature: the same in every run."""
+    stem: str
+    source: Any = None
+    """What `rsmap.classify` takes."""
+    files: Mapping[str, str] = field(default_factory=dict)
+    """All that it is read from, each with its version if the listing gave that."""
+    fault: str = ""
+    """Why it could not even be listed."""
+
+    @property
+    def name(self) -> str:
+        return addresses.shown(self.key)
+
+    @property
+    def folder(self) -> str:
+        """The name of its result, which no other scene of any run has."""
+        stem = self.stem.encode(errors="replace")[:LONGEST_STEM].decode(errors="ignore")
+        return f"{stem}-{digest(self.key)[:10]}"
+
+    def version(self) -> str:
+        if self.fault:
+            raise SceneError(self.fault)
+        files = self.files.items()
+        versions = {unsigned(file): known or _version(file) for file, known in files}
+        return digest({file: version for file, version in versions.items() if version != EMPTY})
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
+
+
+def unsigned(address: str) -> str:
+    """Without its password and signature, but with any query that says which file it is."""
+    if not address.lower().startswith(("http://", "https://")):
+        return address
+    place, _, query = address.partition("?")
+    kept = [
+        pair for pair in query.split("&") if pair and not SIGNATURE.fullmatch(pair.split("=")[0])
+    ]
+    return addresses.shown(place) + "?" * bool(kept) + "&".join(kept)
+
+
+def _version(address: str) -> str:
+    if member := addresses.MEMBER.fullmatch(address):
+        address = member[2]
+    if addresses.is_remote(address):
+        return addresses.remote_version(address)
+    try:
+        if address.lower().endswith(".aux.xml"):
+            return content_digest(Path(address))
+        status = Path(address).stat()
+    except OSError:  # opening the scene says what is wrong, if it needs the file at all
+        return "missing"
+    return f"{status.st_size} {status.st_mtime_ns}"

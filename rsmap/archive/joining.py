@@ -1,0 +1,67 @@
+"""Keeping one mosaic for each legend in step with a batch's results."""
+
+import time
+from collections import defaultdict
+from collections.abc import Mapping
+
+from rsmap.archive import results
+from rsmap.archive.destination import Destination
+from rsmap.archive.entry import digest
+from rsmap.archive.mosaic import Member, Mosaic
+from rsmap.archive.mosaic_files import STEM, write_mosaic
+from rsmap.archive.record import Record
+from rsmap.archive.results import Found
+from rsmap.archive.settings import Settings
+from rsmap.choices import Progress
+from rsmap.store import Store
+from rsmap.weights.registry import NAMES
+
+
+def join_maps(
+    destination: Destination,
+    scenes: Mapping[str, Found],
+    earlier: Mapping[str, Record],
+    settings: Settings,
+    progress: Progress,
+) -> dict[str, Record]:
+    """The mosaics by their folders. `earlier` ones are kept if nothing in them has changed."""
+    members, versions = defaultdict(list), defaultdict(list)
+    for folder, (record, edits) in sorted(scenes.items()):
+        if record:
+            rasters = [record.file(layer) for layer in ("landcover.tif", "confidence.tif")]
+            addresses = (destination.address(folder, name) for name in rasters)
+            members[record.classes].append(Member(record, *addresses))
+            versions[record.classes] += [folder, record.fingerprint, *map(edits.get, rasters)]
+    mosaics = {}
+    for classes, own in members.items():
+        kind = own[0].record.weights.partition("_")[0]
+        folder = f"{STEM}-{kind}"
+        if kind not in NAMES or folder in mosaics:
+            folder = f"{STEM}-{digest([land.model_dump() for land in classes])[:10]}"
+        fingerprint = digest(
+            [versions[classes], settings.polygon_format, settings.options.simplify]
+        )
+        if folder in earlier and earlier[folder].fingerprint == fingerprint:
+            mosaics[folder] = earlier[folder]
+            continue
+        started = time.monotonic()
+        with results.staging(destination) as staged:
+            mosaic = Mosaic(own, settings.options.simplify, Store(staged.parent))
+            threads = settings.options.threads
+            hectares = write_mosaic(mosaic, staged, settings.polygon_format, threads, progress)
+            record = Record.of(
+                mosaic.grid,
+                hectares,
+                started,
+                fingerprint=fingerprint,
+                scene="",
+                stem=STEM,
+                weights=own[0].record.weights,
+                classes=classes,
+                min_area=mosaic.min_area,
+            )
+            mosaics[folder] = results.publish(destination, staged, folder, record)
+    for stale in earlier.keys() - mosaics.keys():
+        results.set_edits_aside(destination, stale)
+        destination.remove(stale)
+    return mosaics

@@ -1,0 +1,134 @@
+"""One map from many: each pixel is a vote of its clear observations, weighted by confidence."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyproj
+from affine import Affine
+
+from rsmap.archive.record import Record
+from rsmap.chips import Index
+from rsmap.grid import Box, Grid
+from rsmap.job import SIMPLIFY_PIXELS
+from rsmap.mapping.label import Labels
+from rsmap.mapping.tiles import TiledMap, tile_indexes
+from rsmap.scene.file import FileRaster
+from rsmap.store import Store
+
+EARTH_RADIUS = 6.371e6
+SHARED_CRS_REACH = 1e6
+"""Metres over which scenes of other CRSs are put in the commonest one."""
+HEMISPHERE_REACH = 1e7
+WARP_TOLERANCE = 0.05
+"""Pixels."""
+
+
+class Member(NamedTuple):
+    record: Record
+    landcover: str
+    confidence: str
+
+
+@dataclass(frozen=True)
+class Voted:
+    labels: Labels
+    count: np.ndarray
+
+
+class Mosaic(TiledMap):
+    """Sums of whole numbers, with a tie going to the lowest code, so order cannot matter."""
+
+    def __init__(self, members: Sequence[Member], simplify: float | None, store: Store) -> None:
+        grids = [member.record.grid for member in members]
+        base = common_grid(grids)
+        boxes = [grid.footprint_in(base) for grid in grids]
+        whole = Box.around(boxes)
+        self._members: dict[Index, list[tuple[Member, Box]]] = defaultdict(list)
+        for member, box in zip(members, boxes, strict=True):
+            box = box.shift(-whole.top, -whole.left)
+            for index in tile_indexes(box):
+                self._members[index].append((member, box))
+        self.min_area = max(member.record.min_area for member in members)
+        grid, classes = base.part(whole), members[0].record.classes
+        simplify = SIMPLIFY_PIXELS * grid.pixel_area**0.5 if simplify is None else simplify
+        super().__init__(grid, self._members, classes, self.min_area, simplify, store)
+
+    def covered(self, index: Index) -> Box:
+        """The part of a tile that scenes reach."""
+        return Box.around([box for _, box in self._members[index]]).clip(self.tiles[index])
+
+    def layer(self, name: str, index: Index) -> np.ndarray:
+        return self._voted(index).count if name == "count" else super().layer(name, index)
+
+    def labels(self, index: Index) -> Labels:
+        return self._label(index)  # which is kept with its count
+
+    def _label(self, index: Index) -> Labels:
+        return self._voted(index).labels
+
+    def _voted(self, index: Index) -> Voted:
+        return self._kept("votes", index, lambda: self._vote(index))
+
+    def _vote(self, index: Index) -> Voted:
+        tile = self.tiles[index]
+        count = np.zeros(tile.shape, np.uint16)
+        votes: dict[int, np.ndarray] = defaultdict(lambda: np.zeros(tile.shape, np.uint32))
+        for member, box in self._members[index]:
+            part = box.clip(tile)
+            codes, confidence = (self._read(address, part) for address in member[1:])
+            at, weight = part.within(tile), confidence.clip(1, 100)
+            for code in range(1, min(len(self.classes), int(codes.max())) + 1):
+                if (own := codes == code).any():
+                    votes[code][at] += weight * own
+                    count[at] += own
+        codes, most = np.zeros(tile.shape, np.uint8), np.zeros(tile.shape, np.uint32)
+        for code in sorted(votes):
+            codes[votes[code] > most] = code
+            np.maximum(most, votes[code], out=most)
+        # Observations of another class count as no confidence in this one.
+        confidence = np.ceil(most.astype(np.float32) / np.maximum(count, 1)).astype(np.uint8)
+        return Voted(Labels(codes, confidence), count)
+
+    def _read(self, address: str, box: Box) -> np.ndarray:
+        grid, raster = self.grid.part(box), FileRaster(address, False, WARP_TOLERANCE)
+        return raster.read([0], grid, grid.box)[0].astype(np.uint8, copy=False)
+
+
+def common_grid(grids: Sequence[Grid]) -> Grid:
+    """At the finest pixel: in the commonest CRS if that serves all, else in an equal-area one."""
+    uses = Counter(grid.wkt for grid in grids)
+    sizes = {grid: float(f"{grid.pixel_area**0.5:.2g}") for grid in grids}
+    base = min(grids, key=lambda g: (-uses[g.wkt], g.wkt, sizes[g], tuple(g.transform)))
+    finest = min(sizes.values())
+    if len(uses) > 1:
+        middles = np.array(sorted(map(_direction, grids)))
+        if not base.crs.is_projected or _reach(middles, _direction(base)) > SHARED_CRS_REACH:
+            return Grid(_equal_area(middles).to_wkt(), Affine.scale(finest, -finest), 1, 1)
+    shrink = finest / sizes[base]
+    return base if shrink > 0.95 else Grid(base.wkt, base.transform @ Affine.scale(shrink), 1, 1)
+
+
+def _direction(grid: Grid) -> tuple[float, float, float]:
+    """From the Earth's centre to a grid's."""
+    longitude, latitude = np.radians(grid.to_degrees(grid.width / 2, grid.height / 2))
+    return (
+        np.cos(latitude) * np.cos(longitude),
+        np.cos(latitude) * np.sin(longitude),
+        np.sin(latitude),
+    )
+
+
+def _reach(directions: np.ndarray, centre: Sequence[float]) -> float:
+    """Metres to the farthest."""
+    return EARTH_RADIUS * np.arccos((directions @ centre).min().clip(-1, 1))
+
+
+def _equal_area(middles: np.ndarray) -> pyproj.CRS:
+    x, y, z = centre = middles.sum(0) / max(float(np.linalg.norm(middles.sum(0))), 1e-9)
+    if _reach(middles, centre) >= HEMISPHERE_REACH:
+        return pyproj.CRS("EPSG:8857")  # Equal Earth
+    longitude, latitude = np.degrees([np.arctan2(y, x), np.arcsin(z)]).round().tolist()
+    return pyproj.CRS(proj="laea", lon_0=longitude, lat_0=latitude, datum="WGS84", units="m")

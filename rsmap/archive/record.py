@@ -1,0 +1,69 @@
+"""What a batch keeps in each result's folder, to know later whether it is whole and current."""
+
+import sys
+import time
+from functools import cache
+from typing import Annotated, Any, Self
+
+import numpy as np
+from affine import Affine
+from pydantic import AfterValidator, BaseModel
+
+from rsmap.grid import Grid
+from rsmap.weights.info import LandClass
+
+RECORD = ".rsmap-result.json"
+FORMAT_VERSION = 1
+
+
+@cache
+def _shared(value: Any) -> Any:
+    """Thousands of records hold the same legend."""
+    return value
+
+
+class Record(BaseModel):
+    format_version: int = FORMAT_VERSION
+    fingerprint: str
+    """Of the scene's files, the weights and the options; or of all that a mosaic joins."""
+    scene: str
+    """Empty for a mosaic."""
+    stem: str
+    weights: str
+    classes: Annotated[tuple[LandClass, ...], AfterValidator(_shared)]
+    hectares: dict[int, float]
+    """By code, with those of nodata, cloud and snow."""
+    wkt: Annotated[str, AfterValidator(sys.intern)]
+    transform: tuple[float, ...]
+    shape: tuple[int, int]
+    min_area: float
+    seconds: float
+    chips: int = 0
+    acquired: str = ""
+    warnings: tuple[str, ...] = ()
+    files: dict[str, tuple[str, str]] = {}
+    """Each one's stamp, which any write changes, and the digest of its content. None yet while
+    they are being replaced."""
+
+    @classmethod
+    def of(cls, grid: Grid, hectares: np.ndarray, started: float, **fields: Any) -> Self:
+        return cls(
+            hectares={int(code): hectares[code] for code in np.flatnonzero(hectares)},
+            wkt=grid.wkt,
+            transform=tuple(grid.transform)[:6],
+            shape=grid.box.shape,
+            seconds=round(time.monotonic() - started, 2),
+            **fields,
+        )
+
+    @property
+    def landcover(self) -> str:
+        return self.file("landcover.vrt", "landcover.tif")
+
+    @property
+    def grid(self) -> Grid:
+        return Grid(self.wkt, Affine(*self.transform), *self.shape)
+
+    def file(self, *endings: str) -> str:
+        """The name of its file that ends in one of these."""
+        return next(name for end in endings if (name := f"{self.stem}_{end}") in self.files)

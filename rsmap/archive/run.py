@@ -1,0 +1,195 @@
+"""`rsmap.batch`: map what is missing, failed or changed, and sum up the whole archive."""
+
+import json
+import logging
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from rsmap.archive import results
+from rsmap.archive.destination import STATE, Destination, destination_at
+from rsmap.archive.entry import Entry
+from rsmap.archive.filters import Filters
+from rsmap.archive.job_file import with_job_file
+from rsmap.archive.joining import join_maps
+from rsmap.archive.results import CATALOGUE, Found
+from rsmap.archive.scenes import Mapper, Task, failure, plan_scene
+from rsmap.archive.settings import Settings
+from rsmap.archive.sources import find_scenes
+from rsmap.archive.summary import INDEX, SUMMARY, Archive, Row, write_summaries
+from rsmap.choices import PolygonFormat, Progress, check_choice
+from rsmap.errors import OptionError, OutputError, RsmapError
+from rsmap.options import Options
+
+log = logging.getLogger(__name__)
+
+CHECKERS = 16
+FAILED = f"{STATE}/failed.json"
+NOTHING = Found(None, {})
+
+Source = str | os.PathLike[str]
+
+
+def batch(
+    sources: Source | Sequence[Source], output: Source | None = None, **options: Any
+) -> Archive:
+    """Map every scene in `sources` into the folder `output`, and join the maps.
+
+    A source is a folder, glob, list file, S3 prefix, STAC catalogue or STAC API; or the only one is
+    a job file. The options are those of `rsmap.classify` and `Result.save`, and `dates`,
+    `max_cloud`, `collections`, `merge`, `dry_run` and `progress`. A scene that fails raises
+    nothing: it is in the result's `failed`.
+    """
+    listed = [sources] if isinstance(sources, str | os.PathLike) else sources
+    given = {"sources": list(map(os.fspath, listed)), "output": output, **options}
+    return _batch(**with_job_file(given))
+
+
+def _batch(
+    sources: list[str],
+    output: Source | None = None,
+    *,
+    dates: str | None = None,
+    max_cloud: float | None = None,
+    collections: str | Sequence[str] = (),
+    polygons: bool = True,
+    polygon_format: PolygonFormat = "gpkg",
+    merge: bool = True,
+    dry_run: bool = False,
+    progress: Progress = lambda *_: None,
+    **options: Any,
+) -> Archive:
+    if output is None:
+        raise OptionError("Give the folder to write to, with -o.")
+    check_choice("polygon format", polygon_format, PolygonFormat)
+    settings = Settings(Options(**options), polygon_format if polygons else None)
+    settings.check()
+    destination = destination_at(output)
+    named = [collections] if isinstance(collections, str) else collections
+    filters = Filters(settings.options.aoi, dates, max_cloud, named)
+    entries = find_scenes(sources, filters, settings.options.mosaic)
+    with results.faults_of(destination):
+        _check_ours(destination)
+        if dry_run:
+            return _dry_run(destination, entries, settings)
+        with destination.locked():
+            return _run(destination, entries, settings, merge, progress)
+
+
+def _run(
+    destination: Destination,
+    entries: list[Entry],
+    settings: Settings,
+    merge: bool,
+    progress: Progress,
+) -> Archive:
+    failed_before = _failed_before(destination)
+    _write_failed(destination, failed_before)  # which also marks the folder as a batch's
+    found, rows, tasks = _survey(destination, entries, settings)
+    log.info("%s scenes, of which %s are to be mapped.", f"{len(entries):,}", f"{len(tasks):,}")
+    for row in rows.values():
+        if row.status == "failed":
+            log.warning("Failed: %s", row.cause)
+    stopped = ""
+    if tasks:
+        from rsmap.cluster import connected
+
+        # Old failures come last, so that they cannot stop the run before the new scenes.
+        tasks.sort(key=lambda task: task.entry.folder in failed_before)
+        with connected(settings.options) as cluster:
+            mapper = Mapper(destination, settings, cluster, progress)
+            mapped = mapper.map_all(tasks)
+        rows |= {task.entry.folder: row for task, row in zip(tasks, mapped, strict=True)}
+        stopped = mapper.stopped
+    waiting = {folder for folder, row in rows.items() if row.status == "waiting"}
+    failed = {folder for folder, row in rows.items() if row.status == "failed"}
+    _write_failed(destination, failed | (waiting & failed_before))
+
+    mosaics = {
+        name: own.record for name, own in found.items() if own.record and not own.record.scene
+    }
+    if merge and waiting <= failed_before:
+        scenes = {
+            folder: Found(row.record, {} if row.is_new else found[folder].edits)
+            for folder, row in rows.items()
+            if row.record
+        }
+        mosaics = join_maps(destination, scenes, mosaics, settings, progress)
+    elif mosaics and tasks:
+        log.warning("The mosaic is from before this run.")
+    archive = Archive(destination.root, sorted(rows.values(), key=_order), mosaics, stopped)
+    write_summaries(destination, archive)
+    return archive
+
+
+def _dry_run(destination: Destination, entries: list[Entry], settings: Settings) -> Archive:
+    def planned(task: Task) -> Row:
+        try:
+            chips = sum(plan_scene(task.entry, settings).chip_counts.values())
+        except RsmapError as error:
+            return failure(task.entry, error)
+        return Row(task.entry.name, "waiting", task.entry.folder, planned_chips=chips)
+
+    _, rows, tasks = _survey(destination, entries, settings)
+    with ThreadPoolExecutor(CHECKERS) as pool:
+        return Archive(
+            destination.root, sorted([*rows.values(), *pool.map(planned, tasks)], key=_order)
+        )
+
+
+def _survey(
+    destination: Destination, entries: list[Entry], settings: Settings
+) -> tuple[dict[str, Found], dict[str, Row], list[Task]]:
+    """What the folder holds, the rows of all that needs no work, and the work."""
+
+    def task_of(entry: Entry) -> Task | Row:
+        try:
+            return Task(entry, settings.fingerprint(entry))
+        except RsmapError as error:
+            return failure(entry, error)
+
+    with ThreadPoolExecutor(CHECKERS) as pool:
+        folders = destination.folders()
+        found = dict(
+            zip(folders, pool.map(partial(results.examine, destination), folders), strict=True)
+        )
+        checked = list(pool.map(task_of, entries))
+    rows, tasks = {}, []
+    for entry, task in zip(entries, checked, strict=True):
+        record, edits = found.get(entry.folder, NOTHING)
+        if isinstance(task, Row):
+            rows[entry.folder] = task
+        elif record and record.fingerprint == task.fingerprint:
+            status = "edited" if edits else "done"
+            rows[entry.folder] = Row(entry.name, status, entry.folder, record=record)  # type: ignore[arg-type]
+        else:
+            tasks.append(task)
+    for folder in found.keys() - {entry.folder for entry in entries}:
+        if (record := found[folder].record) and record.scene:
+            rows[folder] = Row(record.scene, "earlier", folder, record=record)
+    return found, rows, tasks
+
+
+def _order(row: Row) -> tuple[str, str]:
+    return row.scene, row.folder
+
+
+def _check_ours(destination: Destination) -> None:
+    if not destination.exists(FAILED):
+        for name in filter(destination.exists, (SUMMARY, CATALOGUE, INDEX)):
+            address = destination.address(name)
+            raise OutputError(f"{address} is not from rsmap, and would be replaced. Change -o.")
+
+
+def _failed_before(destination: Destination) -> set[str]:
+    with suppress(FileNotFoundError, ValueError):
+        return set(json.loads(destination.read(FAILED)))
+    return set()
+
+
+def _write_failed(destination: Destination, folders: set[str]) -> None:
+    (path := destination.scratch / "failed.json").write_text(json.dumps(sorted(folders)))
+    destination.put(path, FAILED)

@@ -1,0 +1,34 @@
+"""A block's scores in a file that outlives the process. Never a pickle: folders get shared."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from zipfile import BadZipFile
+
+import numpy as np
+
+from rsmap.chips import Index
+from rsmap.files import replacing
+from rsmap.grid import Box
+from rsmap.mapping.doubts import Plots
+from rsmap.mapping.overview import Sketch
+from rsmap.mapping.score import ScoredBlock
+
+
+def kept_block(folder: Path, index: Index, score: Callable[[], ScoredBlock]) -> ScoredBlock:
+    path = folder / "{}-{}.npz".format(*index)
+    with suppress(OSError, EOFError, ValueError, KeyError, BadZipFile), np.load(path) as kept:
+        return ScoredBlock(
+            kept["cues"],
+            list(map(tuple, kept["chips"].tolist())),
+            kept["scores"],
+            str(kept["backend"]),
+            Plots(*kept["plots"].tolist()),
+            Sketch(Box(*kept["box"].tolist()), kept["planes"]),
+        )
+    block = score()
+    if block.sketch:  # else it is empty, and as quick to read again
+        arrays = block._asdict()
+        with replacing(path) as temporary:
+            np.savez(temporary, **arrays.pop("sketch")._asdict(), **arrays)
+    return block

@@ -1,0 +1,108 @@
+"""A map in fixed tiles, from their labels on: sieved, measured and traced. Each is done once."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rsmap.chips import Index
+from rsmap.grid import Box, Grid
+from rsmap.mapping.label import Labels
+from rsmap.mapping.overview import Sketch, sketch_of, sketch_step
+from rsmap.mapping.polygons import Features, Pieces, Rim, join_tiles, tile_polygons
+from rsmap.mapping.regions import Runs
+from rsmap.mapping.sieve import sieve_tile
+from rsmap.store import Store
+from rsmap.weights.info import LandClass
+
+TILE = 1024
+
+
+class Measured(NamedTuple):
+    hectares: np.ndarray
+    """By code, from 0 to 255."""
+    sketch: Sketch
+    """Of the codes and the confidence."""
+
+
+def tile_indexes(box: Box) -> list[Index]:
+    rows = range(box.top // TILE, -(-box.bottom // TILE))
+    columns = range(box.left // TILE, -(-box.right // TILE))
+    return [(row, column) for row in rows for column in columns]
+
+
+class TiledMap(ABC):
+    """Tiles that are not among `indexes` are nodata. `min_area` is in hectares."""
+
+    def __init__(
+        self,
+        grid: Grid,
+        indexes: Iterable[Index],
+        classes: Sequence[LandClass],
+        min_area: float,
+        simplify: float,
+        store: Store,
+    ) -> None:
+        self.grid, self.classes, self.store = grid, classes, store
+        self.tiles = {
+            (row, column): Box(row, column, row + 1, column + 1).times(TILE).clip(grid.box)
+            for row, column in sorted(indexes)
+        }
+        self._min_pixels = math.ceil(min_area * 1e4 / grid.pixel_area - 1e-9)
+        self._tolerance = simplify / grid.pixel_area**0.5
+
+    @abstractmethod
+    def _label(self, index: Index) -> Labels: ...
+
+    @property
+    def legend(self) -> dict[int, LandClass]:
+        return dict(enumerate(self.classes, 1))
+
+    def labels(self, index: Index) -> Labels:
+        return self._kept("labels", index, partial(self._label, index))
+
+    def map(self, index: Index) -> Labels:
+        read = partial(self.window, self.labels)
+        sieve = partial(sieve_tile, self.tiles[index], self.grid.box, self._min_pixels, read)
+        return self._kept("map", index, sieve)
+
+    def measure(self, index: Index) -> Measured:
+        labels, tile = self.map(index), self.tiles[index]
+        runs = Runs.of(labels.codes)
+        hectares = np.bincount(runs.codes, runs.hectares(self.grid.part(tile)), 256)
+        return Measured(hectares, sketch_of(labels, tile, sketch_step(self.grid)))
+
+    def polygons(self, index: Index) -> tuple[Pieces, Rim] | None:
+        def compute() -> tuple[Pieces, Rim] | None:
+            if not self.map(index).confidence.any():
+                return None
+            framed = self.window(self.map, self.tiles[index].grow(1))
+            return tile_polygons(self.tiles[index], self.grid, framed, self._tolerance)
+
+        return self._kept("polygons", index, compute)
+
+    def features(self) -> Iterator[Features]:
+        return join_tiles(list(self.tiles), self.polygons, self.grid)
+
+    def layer(self, name: str, index: Index) -> np.ndarray:
+        """A tile of `landcover` or `confidence`, with 0 for every reason to have no class."""
+        codes, confidence = self.map(index)
+        return confidence.copy() if name == "confidence" else codes * (confidence > 0)
+
+    def window(self, stage: Callable[[Index], Labels], box: Box) -> Labels:
+        """Any box of a stage's tiles, with nodata beyond the map."""
+        window = Labels(np.zeros(box.shape, np.uint8), np.zeros(box.shape, np.uint8))
+        for index in self.tiles_under(box):
+            part = box.clip(self.tiles[index])
+            for out, layer in zip(window, stage(index), strict=True):
+                out[part.within(box)] = layer[part.within(self.tiles[index])]
+        return window
+
+    def tiles_under(self, box: Box) -> list[Index]:
+        return [index for index in tile_indexes(box.clip(self.grid.box)) if index in self.tiles]
+
+    def _kept(self, stage: str, index: Index, compute: Callable[[], Any]) -> Any:
+        return self.store.get(f"{stage}-{index[0]}-{index[1]}", compute)
