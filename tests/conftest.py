@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from helpers import MeanColour, colour_weights, landscape, random_weights, write_scene
 from hypothesis import settings
+from servers import SECRET, Server
 
 import rsmap
 from rsmap.cli import main
@@ -82,6 +83,42 @@ def command(monkeypatch, capsys):
         return exit_.value.code, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture
+def server(request, monkeypatch):
+    monkeypatch.setattr("rsmap.scene.addresses.RETRY_SECONDS", 0.01)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    server = Server(*["s3"] * ("s3" in request.fixturenames))
+    with server.process:
+        yield server
+        server.process.kill()
+
+
+@pytest.fixture
+def s3(server, monkeypatch):
+    """With a bucket, `scenes`. Keys are always set, so that no client looks anywhere else."""
+    import s3fs
+
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    keys = {"ACCESS_KEY_ID": "key", "SECRET_ACCESS_KEY": SECRET}
+    for name, value in (
+        keys | {"EC2_METADATA_DISABLED": "true", "ENDPOINT_URL": server.url}
+    ).items():
+        monkeypatch.setenv(f"AWS_{name}", value)
+    files = s3fs.S3FileSystem(
+        endpoint_url=server.upstream, skip_instance_cache=True, use_listings_cache=False
+    )
+    files.call_s3("create_bucket", Bucket="scenes")
+    return files
+
+
+@pytest.fixture
+def batch(network, weights):
+    return lambda *sources, output="out", **options: rsmap.batch(
+        list(sources), output, **{"weights": weights} | options
+    )
 
 
 @pytest.fixture(scope="session")

@@ -11,6 +11,7 @@ import re
 import sys
 import threading
 import urllib.request
+import zlib
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -53,11 +54,12 @@ class Handler(BaseHTTPRequestHandler):
         if not path.is_file():
             return 404, {"Content-Length": 0}, b""
         body = path.read_bytes()
+        tag = {"ETag": f'"{zlib.crc32(body)}"', "Accept-Ranges": "bytes"}
         if not wanted:
-            return 200, {"Content-Length": len(body), "Accept-Ranges": "bytes"}, body
+            return 200, {"Content-Length": len(body), **tag}, body
         first, part = int(wanted[1]), body[int(wanted[1]) : int(wanted[2]) + 1]
         span = f"bytes {first}-{first + len(part) - 1}/{len(body)}"
-        return 206, {"Content-Length": len(part), "Content-Range": span}, part
+        return 206, {"Content-Length": len(part), "Content-Range": span, **tag}, part
 
     def upstream(self):
         request = urllib.request.Request(

@@ -1,5 +1,7 @@
 """Generated scenes, and a network that labels by mean colour."""
 
+import os
+import time
 from pathlib import Path
 
 import numpy as np
@@ -59,6 +61,10 @@ class MeanColour:
         assert chips.shape[1:] == (3, CHIP, CHIP)
         assert chips.dtype == np.uint8
         self.chips.extend(chips)
+        if log := os.environ.get("SLOW_NETWORK_LOG"):  # gives a test time to kill the process
+            time.sleep(0.1)
+            with Path(log).open("a") as file:
+                print(os.getpid(), len(chips), file=file)
         cells = chips.reshape(-1, 3, CELLS, CELL, CELLS, CELL).mean((3, 5))
         cells = 0.95 * cells + 0.05 * cells.mean((2, 3), keepdims=True)
         offsets = cells.transpose(0, 2, 3, 1)[..., None, :] - SPECTRA[1:, :3] * 255 / WHITE
@@ -69,6 +75,11 @@ class MeanColour:
 def use_mean_colour():
     """For a worker process, which a fixture cannot reach."""
     Network.load = lambda _: MeanColour()
+
+
+def dask_setup(_worker):
+    """What `dask worker --preload helpers` calls."""
+    use_mean_colour()
 
 
 def weights_info(**changes):
@@ -234,3 +245,12 @@ def layer(shapes, crs=UTM, **columns):
     drawn = drawn if crs == UTM else drawn.segmentize(2)  # so that edges keep their course
     placed = drawn.affine_transform(CORNER.to_shapely())
     return geopandas.GeoDataFrame(columns, geometry=placed).to_crs(crs)
+
+
+def shifted(scenes, pixels=150):
+    """The transform of a scene that lies so many scenes' widths east of CORNER."""
+    return CORNER @ Affine.translation(scenes * pixels, 0)
+
+
+def statuses(archive):
+    return [row.status for row in archive.rows]

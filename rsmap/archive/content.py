@@ -9,9 +9,6 @@ from xml.etree import ElementTree
 
 from rsmap.weights.trunks import sha256_of
 
-EMPTY = hashlib.sha256().hexdigest()
-"""The digest of a sidecar that holds only statistics."""
-
 
 def content_digest(path: Path) -> str:
     parts = {".gpkg": _rows, ".xml": _without_statistics}.get(path.suffix.lower())

@@ -4,11 +4,14 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rsmap.archive.content import EMPTY, content_digest
+import rasterio
+from rasterio.errors import RasterioError
+
 from rsmap.errors import SceneError
 from rsmap.scene import addresses
 
@@ -49,7 +52,7 @@ class Entry:
             raise SceneError(self.fault)
         files = self.files.items()
         versions = {unsigned(file): known or _version(file) for file, known in files}
-        return digest({file: version for file, version in versions.items() if version != EMPTY})
+        return digest({file: version for file, version in versions.items() if version})
 
 
 def digest(value: Any) -> str:
@@ -67,14 +70,27 @@ def unsigned(address: str) -> str:
     return addresses.shown(place) + "?" * bool(kept) + "&".join(kept)
 
 
+def _only_repeats(raster: str) -> bool:
+    """Whether its `.aux.xml` adds only such things as the statistics that QGIS leaves there."""
+
+    def stated(with_sidecar: bool) -> tuple[Any, ...]:
+        with rasterio.Env(GDAL_PAM_ENABLED=with_sidecar), rasterio.open(raster) as file:
+            bands = file.descriptions, file.colorinterp, file.scales, file.offsets
+            return file.crs, file.transform, len(file.gcps[0]), str(file.nodatavals), bands
+
+    with suppress(RasterioError):
+        return stated(True) == stated(False)
+    return False
+
+
 def _version(address: str) -> str:
     if member := addresses.MEMBER.fullmatch(address):
         address = member[2]
     if addresses.is_remote(address):
         return addresses.remote_version(address)
+    if address.lower().endswith(".aux.xml") and _only_repeats(address[: -len(".aux.xml")]):
+        return ""
     try:
-        if address.lower().endswith(".aux.xml"):
-            return content_digest(Path(address))
         status = Path(address).stat()
     except OSError:  # opening the scene says what is wrong, if it needs the file at all
         return "missing"

@@ -7,19 +7,20 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from rsmap.archive import results
 from rsmap.archive.destination import STATE, Destination, destination_at
 from rsmap.archive.entry import Entry
+from rsmap.archive.faults import Faults
 from rsmap.archive.filters import Filters
 from rsmap.archive.job_file import with_job_file
 from rsmap.archive.joining import join_maps
 from rsmap.archive.results import CATALOGUE, Found
-from rsmap.archive.scenes import Mapper, Task, failure, plan_scene
+from rsmap.archive.scenes import Mapper, Task, plan_scene
 from rsmap.archive.settings import Settings
 from rsmap.archive.sources import find_scenes
-from rsmap.archive.summary import INDEX, SUMMARY, Archive, Row, write_summaries
+from rsmap.archive.summary import INDEX, SUMMARY, Archive, Row, Status, write_summaries
 from rsmap.choices import PolygonFormat, Progress, check_choice
 from rsmap.errors import OptionError, OutputError, RsmapError
 from rsmap.options import Options
@@ -31,6 +32,15 @@ FAILED = f"{STATE}/failed.json"
 NOTHING = Found(None, {})
 
 Source = str | os.PathLike[str]
+
+
+class Survey(NamedTuple):
+    found: dict[str, Found]
+    """What the folder holds."""
+    rows: dict[str, Row]
+    """Of all that is not to be mapped, by their folders."""
+    tasks: list[Task]
+    stopped: str
 
 
 def batch(
@@ -88,22 +98,18 @@ def _run(
 ) -> Archive:
     failed_before = _failed_before(destination)
     _write_failed(destination, failed_before)  # which also marks the folder as a batch's
-    found, rows, tasks = _survey(destination, entries, settings)
-    log.info("%s scenes, of which %s are to be mapped.", f"{len(entries):,}", f"{len(tasks):,}")
-    for row in rows.values():
-        if row.status == "failed":
-            log.warning("Failed: %s", row.cause)
-    stopped = ""
+    # Old failures come last, so that they cannot stop the run before the new scenes.
+    entries.sort(key=lambda entry: entry.folder in failed_before)
+    found, rows, tasks, stopped = _survey(destination, entries, settings)
+    log.info("Scenes: %s, of which %s to map.", f"{len(entries):,}", f"{len(tasks):,}")
     if tasks:
         from rsmap.cluster import connected
 
-        # Old failures come last, so that they cannot stop the run before the new scenes.
-        tasks.sort(key=lambda task: task.entry.folder in failed_before)
         with connected(settings.options) as cluster:
             mapper = Mapper(destination, settings, cluster, progress)
             mapped = mapper.map_all(tasks)
         rows |= {task.entry.folder: row for task, row in zip(tasks, mapped, strict=True)}
-        stopped = mapper.stopped
+        stopped = mapper.faults.stopped or stopped
     waiting = {folder for folder, row in rows.items() if row.status == "waiting"}
     failed = {folder for folder, row in rows.items() if row.status == "failed"}
     _write_failed(destination, failed | (waiting & failed_before))
@@ -130,26 +136,28 @@ def _dry_run(destination: Destination, entries: list[Entry], settings: Settings)
         try:
             chips = sum(plan_scene(task.entry, settings).chip_counts.values())
         except RsmapError as error:
-            return failure(task.entry, error)
+            return Faults().row(task.entry, error)
         return Row(task.entry.name, "waiting", task.entry.folder, planned_chips=chips)
 
-    _, rows, tasks = _survey(destination, entries, settings)
+    _, rows, tasks, _ = _survey(destination, entries, settings)
     with ThreadPoolExecutor(CHECKERS) as pool:
         return Archive(
             destination.root, sorted([*rows.values(), *pool.map(planned, tasks)], key=_order)
         )
 
 
-def _survey(
-    destination: Destination, entries: list[Entry], settings: Settings
-) -> tuple[dict[str, Found], dict[str, Row], list[Task]]:
-    """What the folder holds, the rows of all that needs no work, and the work."""
+def _survey(destination: Destination, entries: list[Entry], settings: Settings) -> Survey:
+    faults = Faults()
 
     def task_of(entry: Entry) -> Task | Row:
+        if faults.stopped:
+            return Row(entry.name, "waiting")
         try:
-            return Task(entry, settings.fingerprint(entry))
+            task = Task(entry, settings.fingerprint(entry))
         except RsmapError as error:
-            return failure(entry, error)
+            return faults.row(entry, error)
+        faults.passed()
+        return task
 
     with ThreadPoolExecutor(CHECKERS) as pool:
         folders = destination.folders()
@@ -163,14 +171,14 @@ def _survey(
         if isinstance(task, Row):
             rows[entry.folder] = task
         elif record and record.fingerprint == task.fingerprint:
-            status = "edited" if edits else "done"
-            rows[entry.folder] = Row(entry.name, status, entry.folder, record=record)  # type: ignore[arg-type]
+            status: Status = "edited" if edits else "done"
+            rows[entry.folder] = Row(entry.name, status, entry.folder, record=record)
         else:
             tasks.append(task)
     for folder in found.keys() - {entry.folder for entry in entries}:
         if (record := found[folder].record) and record.scene:
             rows[folder] = Row(record.scene, "earlier", folder, record=record)
-    return found, rows, tasks
+    return Survey(found, rows, tasks, faults.stopped)
 
 
 def _order(row: Row) -> tuple[str, str]:

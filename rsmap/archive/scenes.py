@@ -1,7 +1,5 @@
 """Mapping an archive's scenes, a few at once, so that the network never waits for a file."""
 
-import logging
-import re
 import shutil
 import threading
 import time
@@ -13,28 +11,19 @@ from rsmap import __version__, export
 from rsmap.archive import results
 from rsmap.archive.destination import Destination
 from rsmap.archive.entry import Entry, digest
+from rsmap.archive.faults import Faults
 from rsmap.archive.record import Record
 from rsmap.archive.settings import Settings
 from rsmap.archive.summary import Row
 from rsmap.choices import Progress
-from rsmap.errors import OutputError, OutsideAreaError, RsmapError, WeightsError
 from rsmap.job import Job, open_for_mapping, plan_job
 from rsmap.pipeline import Pipeline
-from rsmap.scene.addresses import shown
 from rsmap.store import Store
 
 if TYPE_CHECKING:
     from rsmap.cluster import Cluster
 
-log = logging.getLogger(__name__)
-
 MOST_IN_FLIGHT = 32
-FAULTS_IN_A_ROW = 5
-REFUSED = re.compile(
-    r"(code:?|answered) 40[13]\b|Permission denied|Access ?Denied|Forbidden|Unauthori[sz]ed"
-    r"|credentials|ExpiredToken|InvalidAccessKey|SignatureDoesNotMatch|AWS_SECRET",
-    re.I,
-)
 PARTS = 100
 """Of a scene, in the count of progress."""
 
@@ -52,22 +41,14 @@ def plan_scene(entry: Entry, settings: Settings) -> Job:
     return plan_job(*open_for_mapping(entry.source, settings.options), settings.options)
 
 
-def failure(entry: Entry, error: Exception) -> Row:
-    if isinstance(error, OutsideAreaError):
-        return Row(entry.name, "skipped", cause="It lies outside --aoi.")
-    cause = str(error) if isinstance(error, RsmapError) else f"Unexpected fault: {error!r}"
-    return Row(entry.name, "failed", cause=shown(cause))
-
-
 class Mapper:
     def __init__(
         self, destination: Destination, settings: Settings, cluster: "Cluster", progress: Progress
     ) -> None:
         self.destination, self.settings, self.cluster = destination, settings, cluster
-        self.stopped = ""
-        """Why the run ended early, if it did."""
+        self.faults = Faults()
         self._progress, self._counting = progress, threading.Lock()
-        self._parts_done = self._parts = self._faults = 0
+        self._parts_done = self._parts = 0
 
     def map_all(self, tasks: Sequence[Task]) -> list[Row]:
         self._parts = PARTS * len(tasks)
@@ -75,7 +56,7 @@ class Mapper:
             try:
                 return list(pool.map(self._row, tasks))
             except BaseException:
-                self.stopped = "interrupted"
+                self.faults.stopped = "interrupted"
                 self.cluster.client.close()  # which frees the threads that wait for it
                 raise
 
@@ -84,7 +65,7 @@ class Mapper:
 
         def count(_stage: str, done: int, total: int) -> None:
             nonlocal counted
-            if self.stopped and done < total:
+            if self.faults.stopped and done < total:
                 raise StoppedError
             with self._counting:
                 self._parts_done += (now := PARTS * done // max(total, 1)) - counted
@@ -94,12 +75,13 @@ class Mapper:
         try:
             count("", 0, 1)
             row = Row(entry.name, "done", entry.folder, record=self._map(task, count), is_new=True)
-            self._faults = 0
+            self.faults.passed()
         except Exception as error:  # a fault of rsmap's own in one scene must not cost the rest
-            if self.stopped:
+            if self.faults.stopped:
                 return Row(entry.name, "waiting")
-            row = failure(entry, error)
-            self._note(row, error)
+            row = self.faults.row(entry, error)
+            if self.cluster.client.status != "running":
+                self.faults.stopped = "The cluster's scheduler is gone."
         count("", 1, 1)
         return row
 
@@ -130,15 +112,3 @@ class Mapper:
             record = results.publish(self.destination, staged, task.entry.folder, record)
         shutil.rmtree(kept, ignore_errors=True)
         return record
-
-    def _note(self, row: Row, error: Exception) -> None:
-        """Faults that the next scene would meet too stop the run, once they repeat."""
-        if row.status == "failed":
-            log.warning(
-                "Failed: %s", row.cause if row.scene in row.cause else f"{row.scene}: {row.cause}"
-            )
-        is_general = isinstance(error, OutputError | WeightsError) or REFUSED.search(row.cause)
-        with self._counting:
-            self._faults += bool(is_general)
-            if self._faults >= FAULTS_IN_A_ROW or self.cluster.client.status != "running":
-                self.stopped = row.cause

@@ -171,9 +171,9 @@ def _lines(path: Path) -> list[str]:
 def _beside(path: Path, line: str) -> str:
     """A listed path starts from the list's folder, or else from where the user is."""
     given = Path(line).expanduser()
-    beside = path.parent / given
-    is_there = beside.exists() or glob.glob(str(beside), recursive=True)  # noqa: PTH207
-    return str(given if given.exists() and not is_there else beside)
+    places = path.parent / given, given
+    found = (p for p in places if p.exists() or glob.glob(str(p), recursive=True))  # noqa: PTH207
+    return str(next(found, places[0]))
 
 
 def _is_scene_file(address: str) -> bool:

@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from rsmap import __version__
 from rsmap.export.areas import area_rows
@@ -38,6 +38,9 @@ def page(template: str, **values: Any) -> str:
 def report(job: Job, summary: Summary) -> str:
     scene, (codes, confidence) = summary.overview[:3], summary.overview[3:]
     height, width = np.multiply(job.grid.box.shape, job.grid.ground_size)
+    picture = Image.merge("RGB", [Image.fromarray(plane) for plane in scene])
+    if confidence.any() and not job.scene.is_picture:  # clears the haze, for the eye alone
+        picture = ImageOps.autocontrast(picture, (0.1, 0.5), mask=Image.fromarray(confidence > 0))
     stops = np.array([list(bytes.fromhex(colour[1:])) for colour in CONFIDENCE_COLOURS.values()])
     ramp = [np.interp(range(256), list(CONFIDENCE_COLOURS), band) for band in stops.T]
     shades = np.column_stack(ramp).astype(np.uint8)
@@ -47,7 +50,7 @@ def report(job: Job, summary: Summary) -> str:
         job=job,
         summary=summary,
         areas=area_rows(job.info.classes, summary.hectares),
-        scene=_jpeg(Image.merge("RGB", [Image.fromarray(plane) for plane in scene])),
+        scene=_jpeg(picture),
         landcover=map_picture(codes, job.info.classes),
         confidence=_jpeg(_with_palette(confidence, shades).convert("RGB")),
         ramp=", ".join(f"{colour} {at}%" for at, colour in CONFIDENCE_COLOURS.items()),

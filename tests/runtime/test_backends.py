@@ -123,3 +123,22 @@ def test_the_gpu_gives_the_cpus_scores_to_many_threads(
         for scores in pool.map(backend.score, [chips] * 8):
             np.testing.assert_allclose(scores, reference, atol=tolerance)
     assert "cuda" in backend.description
+
+
+def test_a_gpu_out_of_memory_halves_its_batch(tiny_weights):
+    backend = TorchBackend(read_weights(tiny_weights), "cpu", batch_size=8)
+    chips = np.random.default_rng(0).integers(0, 255, (5, 3, 224, 224), np.uint8)
+    expected, scorer, room, tried = backend.score(chips), backend._scorer, 2, []
+
+    def cramped(batch):
+        tried.append(len(batch))
+        if len(batch) > room:
+            raise torch.OutOfMemoryError
+        return scorer(batch)
+
+    backend._scorer = cramped
+    np.testing.assert_allclose(backend.score(chips), expected, atol=1e-5)
+    assert tried == [8, 4, 2, 2, 2]
+    room = 0
+    with pytest.raises(OptionError, match="no memory free"):
+        backend.score(chips)

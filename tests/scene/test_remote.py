@@ -1,49 +1,16 @@
 """Remote reads, against an HTTP server and an S3 server that the tests start on loopback."""
 
 import json
-import os
-import subprocess
-import sys
 import traceback
 from pathlib import Path
 
 import numpy as np
 import pytest
 import rasterio.shutil
-from helpers import RGB, ROOT, counts, landscape, write_raster
+from helpers import RGB, counts, landscape, write_raster
+from servers import SECRET
 
 from rsmap.errors import SceneError
-
-SECRET = "hunter2secret"
-
-
-class Server:
-    def __init__(self, *kind):
-        self.fail([])
-        command = [sys.executable, ROOT / "tests" / "faulty_server.py", Path.cwd(), *kind]
-        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
-        self.url, self.upstream = self.process.stdout.readline().decode().split()
-
-    def fail(self, faults, from_byte=0):
-        Path("faults.json").write_text(json.dumps({"faults": faults, "from_byte": from_byte}))
-
-    def faults_left(self):
-        return json.loads(Path("faults.json").read_text())["faults"]
-
-    def take_requests(self):
-        lines = Path("requests.jsonl").read_text().splitlines()
-        Path("requests.jsonl").unlink()
-        return [json.loads(line) for line in lines]
-
-
-@pytest.fixture
-def server(request, monkeypatch):
-    monkeypatch.setattr("rsmap.scene.addresses.RETRY_SECONDS", 0.01)
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    server = Server(*["s3"] * ("bucket" in request.fixturenames))
-    with server.process:
-        yield server
-        server.process.kill()
 
 
 @pytest.fixture(scope="module")
@@ -133,24 +100,10 @@ def test_an_item_and_its_assets_over_http(map_of, server, truth, expected):
 
 
 @pytest.fixture
-def bucket(server, monkeypatch, truth, local_map):
-    """Keys are always set, so that no client looks for them anywhere else."""
-    import s3fs
-
-    for name in [name for name in os.environ if name.startswith("AWS_")]:
-        monkeypatch.delenv(name)
-    settings = {
-        "ACCESS_KEY_ID": "key",
-        "SECRET_ACCESS_KEY": SECRET,
-        "EC2_METADATA_DISABLED": "true",
-    }
-    for name, value in (settings | {"ENDPOINT_URL": server.url}).items():
-        monkeypatch.setenv(f"AWS_{name}", value)
+def bucket(s3, truth, local_map):
     band_files_and_item(truth)
-    files = s3fs.S3FileSystem(endpoint_url=server.upstream, skip_instance_cache=True)
-    files.call_s3("create_bucket", Bucket="scenes")
     for path in ("scene.tif", *Path("one").iterdir()):
-        files.call_s3(
+        s3.call_s3(
             "put_object",
             Bucket="scenes",
             Key=Path(path).as_posix(),

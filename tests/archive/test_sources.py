@@ -1,0 +1,151 @@
+import shutil
+from datetime import date
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import counts, landscape, read, statuses, write_raster, write_scene
+from PIL import Image
+from products import BANDS, landsat_product, safe_product
+
+import rsmap
+from rsmap.archive.entry import unsigned
+from rsmap.archive.filters import Filters, parse_dates
+from rsmap.archive.sources import find_scenes
+from rsmap.errors import OptionError, SceneError
+
+
+def stems(*sources, mosaic=False):
+    return sorted(entry.stem for entry in find_scenes(map(str, sources), Filters(), mosaic))
+
+
+@pytest.fixture
+def scenes():
+    for name in ("in/a.tif", "in/deep/b b.tif"):
+        write_scene(name, landscape(40, 40))
+
+
+def test_a_product_or_a_set_of_band_files_is_one_scene(batch, map_of, truth):
+    Path("in/flat").mkdir(parents=True)
+    products = {}
+    for craft in (7, 8):
+        name = landsat_product(truth, craft, "L1TP" if craft == 8 else "L2SP")
+        shutil.copytree(name, "in/flat", dirs_exist_ok=True)
+        products[name] = name
+    zipped, safe = safe_product(truth, "1C", "05.00"), safe_product(truth, "2A", "05.00")
+    products[zipped.stem] = shutil.make_archive(f"in/{zipped}", "zip", ".", zipped)
+    products[safe.stem] = shutil.move(safe, "in")
+    for name, band in zip(BANDS, counts(truth, 4), strict=True):
+        write_raster(f"in/farm/{name}.tif", band)
+    products["farm"] = "in/farm"
+    write_raster("in/farm/parcels.tif", truth)
+    Image.new("RGB", (9, 9)).save("in/holiday.jpg")
+    archive = batch("in", merge=False, polygons=False)
+    assert statuses(archive) == ["done"] * 5
+    for name, source in products.items():
+        (path,) = Path("out").glob(f"{name}*/*_landcover.tif")
+        assert np.array_equal(read(path), map_of(source))
+
+    mtl = next(Path("in/flat").glob("LC08*MTL.txt"))
+    mtl.write_text(mtl.read_text().replace("30.0", "31.0"))
+    assert [
+        row.folder[:4] for row in batch("in", merge=False, polygons=False).rows if row.is_new
+    ] == ["LC08"]
+    assert stems(*Path("in/flat").iterdir()) == stems("in/flat")
+
+
+def test_globs_links_repeats_and_mosaics(scenes):
+    Path("in/loop").symlink_to(Path("in").absolute())
+    write_scene("elsewhere/c.tif", landscape(40, 40))
+    Path("in/linked").symlink_to(Path("elsewhere").absolute())
+    assert stems("in", "in/a.tif", "./in/../in/deep") == ["a", "b b", "c"]
+    assert stems("in/*.tif") == ["a"]
+    assert stems("in/deep", "elsewhere", mosaic=True) == ["deep", "elsewhere"]
+    Path("empty").mkdir()
+    for source, message in (
+        ("gone", "does not exist"),
+        ("*.jp2", "No file"),
+        ("empty", "no raster"),
+    ):
+        with pytest.raises(SceneError, match=message):
+            stems(source)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a.tif\ndeep/b b.tif",
+        '\ufeff# spring\r\n\r\n "a.tif" \r\nin/deep/*.tif;\r\n',
+        "My scenes\n\nDate;Path\n2024;a.tif\n;\n2023;deep\n",
+    ],
+)
+def test_a_list_file_as_people_save_it(scenes, text):
+    Path("in/list.csv").write_text(text, "utf-8")
+    assert stems("in/list.csv") == ["a", "b b"]
+
+
+def test_a_missing_scene_in_a_list_fails_alone(batch, scenes):
+    Path("list.txt").write_text("in/a.tif\nin/gone.tif\n")
+    archive = batch("list.txt")
+    assert statuses(archive) == ["done", "failed"]
+    assert "does not exist" in archive.failed[0].cause
+
+
+def test_a_job_file_gives_paths_from_its_own_folder_and_yields_to_the_command(
+    command, network, weights, scenes
+):
+    shutil.copy(weights, "in/w.safetensors")
+    Path("in/job.toml").write_text(
+        'Source = "deep"\noutput = "maps"\nweights = "w.safetensors"\n'
+        'polygon-format = "FGB"\nmin_area = 1\nno_merge = true'
+    )
+    assert command("batch", "in/job.toml")[0] == 0
+    assert [path.name for path in Path("in/maps").glob("*/*.fgb")] == ["b b_polygons.fgb"]
+    assert command("batch", "in/job.toml", "-o", "other", "--polygon-format", "gpkg")[0] == 0
+    assert len(list(Path("other").glob("*/*.gpkg"))) == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('sources = ["in"]\nmax_clouds = 5', "Is it max_cloud?"),
+        ('sources = ["in"]\nworkers = "many"', "faulty at workers"),
+        ('output = "out"', "needs a line"),
+        ("sources = in", "not TOML"),
+    ],
+)
+def test_a_faulty_job_file_names_its_fault(text, message):
+    Path("job.toml").write_text(text)
+    with pytest.raises(OptionError, match=message):
+        rsmap.batch("job.toml")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "2024-05-01/2024-09-30",
+        "2024-05/2024-09",
+        "2024/5/1 - 2024/9/30",
+        "2024/05/01/2024/09/30",
+        "20240501,20240930",
+        " 2024.05.01 to 2024.09.30 ",
+        "2024-05-01..2024-09",
+        "2024-05-01T00:00:00Z/2024-09-30T23:59:59Z",
+    ],
+)
+def test_dates_as_people_type_them(text):
+    assert parse_dates(text) == (date(2024, 5, 1), date(2024, 9, 30))
+
+
+def test_open_and_single_dates_and_those_in_doubt():
+    assert parse_dates("2024-02") == (date(2024, 2, 1), date(2024, 2, 29))
+    assert parse_dates("2023/2024") == (date(2023, 1, 1), date(2024, 12, 31))
+    assert parse_dates("2024/..") == (date(2024, 1, 1), date.max)
+    for text in ("01/02/2024", "2024-13", "2025/2024", "..", "summer", ""):
+        with pytest.raises(OptionError, match="year first"):
+            parse_dates(text)
+
+
+def test_a_signature_is_no_part_of_an_address_but_other_queries_are():
+    signed = "https://me:pw@host/get.tif?X-Amz-Signature=1&scene=7&sig=2&se=3&skoid=4&token=5"
+    assert unsigned(signed) == "https://host/get.tif?scene=7"
