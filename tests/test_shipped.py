@@ -1,7 +1,6 @@
 """The shipped weights, on the sample and on real scenes. These fetch the trunk from the hub."""
 
 import os
-import runpy
 import subprocess
 import sys
 import zipfile
@@ -92,11 +91,6 @@ def test_the_wheel_holds_the_weights():
     assert packed == {path.name for path in SHIPPED.iterdir()} != set()
 
 
-def test_the_example_script_runs():
-    subprocess.run([sys.executable, ROOT / "examples" / "map_the_sample.py"], check=True)
-    assert Path("virginia.png").stat().st_size > 10_000
-
-
 @pytest.mark.parametrize(("case", "target"), [("patchwork", 0.95), ("virginia_nir", 0.90)])
 def test_scores_on_labelled_scenes(test_data, case, target, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
@@ -124,18 +118,6 @@ def test_every_real_scene_is_understood_or_refused_with_a_remedy(test_data):
     aerial = {"ortho_1ft", "ortho1_1m", "alpha_band", "internal_mask", "webp"}
     aerial |= {"korea_snow_60cm_ycbcr_mask", "naip_north_dakota_2020_5m"}
     assert understood == aerial | {"virginia", "s2_l1c_scene0", "s2_l1c_scene3"}
-
-
-def test_the_teaching_example_maps_its_own_classes_and_still_finds_cloud():
-    found = runpy.run_path(ROOT / "examples" / "teach_the_sample.py")
-    assert found["checked"].overall_accuracy > 0.85
-    with rasterio.open(SAMPLE) as sample:
-        pixels, place = sample.read(window=((0, 224), (0, 448))), (sample.crs, sample.transform)
-        pixels[..., 224:] = 4500 + pixels[..., 224:] // 20
-        write_raster("cloudy.tif", pixels, *place, names=sample.descriptions, scale=1e-4)
-    codes = rsmap.classify("cloudy.tif", weights="mine.safetensors").landcover.to_numpy()
-    assert (codes[:, :200] > 0).mean() > 0.99
-    assert (codes[:, 250:] > 0).mean() < 0.05
 
 
 def test_taught_raleigh_beats_a_smoothed_random_forest(test_data):

@@ -11,7 +11,7 @@ from rsmap.weights.trunks import sha256_of
 
 
 def content_digest(path: Path) -> str:
-    parts = {".gpkg": _rows, ".xml": _without_statistics}.get(path.suffix.lower())
+    parts = {".gpkg": _rows, ".xml": _classes}.get(path.suffix.lower())
     if parts:
         with suppress(sqlite3.Error, ElementTree.ParseError):
             digest = hashlib.sha256()
@@ -36,17 +36,11 @@ def _rows(path: Path) -> Iterator[bytes]:
                 yield from (v if isinstance(v, bytes) else f"{v!r},".encode() for v in row)
 
 
-def _without_statistics(path: Path) -> Iterator[bytes]:
-    """The values in an `.aux.xml`, in no order and however numbers are spelt."""
-    values = []
-    for parent in ElementTree.parse(path).iter():
-        for place, element in enumerate(parent):
-            is_derived = parent.tag == "HistItem" or element.get("key", "").startswith(
-                "STATISTICS_"
-            )
-            if (text := (element.text or "").strip()) and not is_derived:
-                with suppress(ValueError):
-                    text = repr(float(text))
-                at = place if element.tag in ("F", "Category") else element.get("key")
-                values.append(f"{parent.get('index')} {element.tag} {at} {text}\n".encode())
-    yield from sorted(values)
+def _classes(path: Path) -> Iterator[bytes]:
+    """The names and the attribute table in an `.aux.xml`, however its numbers are spelt."""
+    document = ElementTree.parse(path)
+    for element in (*document.iter("Category"), *document.iter("F")):
+        text = element.text or ""
+        with suppress(ValueError):
+            text = repr(float(text))
+        yield f"{text}\n".encode()

@@ -1,6 +1,7 @@
 """What a batch says of the whole archive: a table, a STAC catalogue and an index page."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -63,9 +64,13 @@ class Archive:
     @property
     def maps(self) -> list[str]:
         """The address of each legend's mosaic."""
-        return [
-            f"{self.output}/{folder}/{record.landcover}" for folder, record in self.mosaics.items()
-        ]
+        return [self.files(mosaic)["landcover"] for mosaic in self.mosaics]
+
+    def files(self, mosaic: str) -> dict[str, str]:
+        """The addresses of a mosaic's files, by their roles."""
+        names = [name for name in self.mosaics[mosaic].files if ".qml" not in name]
+        roles = {name: re.fullmatch(r"mosaic_(\w+)\.\w+", name) for name in names}
+        return {role[1]: f"{self.output}/{mosaic}/{name}" for name, role in roles.items() if role}
 
     def summary(self) -> "pandas.DataFrame":
         """A row a scene, as in summary.csv."""

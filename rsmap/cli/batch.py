@@ -87,14 +87,14 @@ def batch(
 
 
 def _print_json(archive: "Archive") -> None:
-    from rsmap.archive.summary import areas_of
+    from rsmap.archive.summary import INDEX, areas_of
 
     mosaics = [
-        {"landcover": address, "areas": [area._asdict() for area in areas_of(record)]}
-        for address, record in zip(archive.maps, archive.mosaics.values(), strict=True)
+        {"files": archive.files(name), "areas": [area._asdict() for area in areas_of(record)]}
+        for name, record in archive.mosaics.items()
     ]
     scenes = [row.cells() | {"mapped_now": row.is_new} for row in archive.rows]
-    report = {"output": archive.output, "scenes": scenes, "mosaics": mosaics}
+    report = {"report": f"{archive.output}/{INDEX}", "scenes": scenes, "mosaics": mosaics}
     print(json.dumps(report | {"stopped": archive.stopped}))
 
 

@@ -1,5 +1,6 @@
 """What the commands show while they work."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TextIO
@@ -13,6 +14,7 @@ def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
     """Yield `show(stage, done, total)`: a bar on a terminal, and a line each tenth in a log."""
     console = Console(stderr=True)
     columns = "{task.description}", BarColumn(), TaskProgressColumn(), TimeRemainingColumn(), "left"
+    step = 1 if os.environ.get("RSMAP_FINE_PROGRESS") else 10
     bars: dict[str, TaskID] = {}
     logged: dict[str, int] = {}
 
@@ -20,11 +22,11 @@ def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
         if stage not in bars:
             bars[stage] = progress.add_task(stage, total=total, completed=done)
         progress.update(bars[stage], completed=done)
-        tenths = done * 10 // max(total, 1)
-        if not console.is_terminal and tenths > logged.get(stage, 0):
-            logged[stage] = tenths
+        percent = done * 100 // max(total, 1) // step * step
+        if not console.is_terminal and percent > logged.get(stage, 0):
+            logged[stage] = percent
             left = progress.tasks[bars[stage]].time_remaining
-            console.print(f"{stage}: {tenths * 10}%" + (f", {left:.0f} s left" if left else ""))
+            console.print(f"{stage}: {percent}%" + (f", {left:.0f} s left" if left else ""))
 
     with Progress(
         *columns,

@@ -1,4 +1,6 @@
 import json
+import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -7,6 +9,8 @@ import pytest
 import rasterio
 from affine import Affine
 from helpers import CORNER, SAMPLE, landscape, picture, write_raster, write_scene
+
+from rsmap.cli import app
 
 
 def test_classify_ends_with_hectares_and_paths(command, scene, weights, network):
@@ -120,3 +124,19 @@ def test_help_and_inspect_import_nothing_heavy(weights):
 def test_networks_runtime_and_training_need_no_geospatial_package():
     code = "import rsmap.training.loop, rsmap.runtime.gpu, rsmap.runtime.compiled"
     assert imported_by(code, "rasterio", "pyproj", "shapely", "geopandas", "xarray") == "[]"
+
+
+def test_every_commands_help_has_an_example(command):
+    for name in (entry.callback.__name__ for entry in app.registered_commands):
+        assert f"  rsmap {name} " in command(name, "--help")[1].partition("Example")[2]
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [("cl", "classify"), ("batch --max", "--max-cloud"), ("classify a --model rm", "rmsenet")],
+)
+def test_the_shell_completes_commands_options_and_choices(typed, offered):
+    asked = {"COMP_WORDS": f"rsmap {typed}", "COMP_CWORD": str(len(typed.split()))}
+    environment = os.environ | asked | {"_RSMAP_COMPLETE": "complete_bash"}
+    program = shutil.which("rsmap", path=Path(sys.executable).parent)
+    assert subprocess.check_output([program], env=environment, text=True).split() == [offered]

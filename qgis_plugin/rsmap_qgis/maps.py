@@ -1,0 +1,124 @@
+"""Classify scene and Classify folder."""
+
+from pathlib import Path
+from typing import Any
+
+from qgis.core import (
+    QgsCoordinateReferenceSystem,
+    QgsProcessingContext,
+    QgsProcessingException,
+    QgsProcessingOutputFile,
+    QgsProcessingOutputHtml,
+    QgsProcessingOutputNumber,
+    QgsProcessingOutputRasterLayer,
+    QgsProcessingOutputVectorLayer,
+    QgsProcessingParameterBoolean,
+    QgsProcessingParameterExtent,
+    QgsProcessingParameterFile,
+    QgsProcessingParameterFolderDestination,
+    QgsProcessingParameterNumber,
+    QgsProcessingParameterRasterLayer,
+)
+
+from .algorithm import Algorithm, Values
+
+
+class Classify(Algorithm):
+    def add_mapping(self) -> None:
+        self.add_network()
+        self.addParameter(QgsProcessingParameterExtent("EXTENT", "Extent", optional=True))
+        double = QgsProcessingParameterNumber.Double
+        title = "Smallest region, in hectares"
+        self.addParameter(QgsProcessingParameterNumber("MIN_AREA", title, double, None, True, 0))
+        self.addParameter(QgsProcessingParameterBoolean("MAKE_POLYGONS", "Make polygons", True))
+        self.add_extra("--bands red=3,green=2,blue=1 --scale 0.0001")
+        self.addParameter(QgsProcessingParameterFolderDestination("OUTPUT", "Output folder"))
+        self.addOutput(QgsProcessingOutputRasterLayer("LANDCOVER", "Land cover"))
+        self.addOutput(QgsProcessingOutputRasterLayer("CONFIDENCE", "Confidence"))
+        self.addOutput(QgsProcessingOutputVectorLayer("POLYGONS", "Polygons"))
+        self.addOutput(QgsProcessingOutputFile("AREAS", "Hectares by class"))
+        self.addOutput(QgsProcessingOutputHtml("REPORT", "Report"))
+
+    def mapping(
+        self, values: Values, context: QgsProcessingContext, crs: QgsCoordinateReferenceSystem
+    ) -> list[str]:
+        """The extent is a box in `crs`."""
+        self.folder = str(Path(self.text(values, "OUTPUT", context)).absolute())
+        words = [f"--output={self.folder}", self.network(values, context, "--weights")]
+        box = self.parameterAsExtent(values, "EXTENT", context, crs)
+        if not box.isNull():
+            edges = box.xMinimum(), box.yMinimum(), box.xMaximum(), box.yMaximum()
+            named = [crs.authid()] if crs.authid().startswith("EPSG:") else []
+            words.append("--aoi=" + ",".join([*map(repr, edges), *named]))
+        if self.text(values, "MIN_AREA", context):
+            words.append(f"--min-area={self.parameterAsDouble(values, 'MIN_AREA', context)}")
+        return words + ["--no-polygons"] * (
+            not self.parameterAsBool(values, "MAKE_POLYGONS", context)
+        )
+
+    def loaded(self, files: dict[str, str], context: QgsProcessingContext) -> Values:
+        roles = "landcover", "confidence", "polygons", "areas", "report"
+        results = {role.upper(): files[role] for role in roles if role in files}
+        for output in results.keys() & {"LANDCOVER", "POLYGONS"}:
+            results[output] = self.load(results[output], output, context)
+        return results | {"OUTPUT": self.folder}
+
+
+class ClassifyScene(Classify):
+    """Makes a land-cover map and polygons of a satellite or aerial scene.
+
+    rsmap works out the bands, scaling and masks, and shows its reasons in the log. If it cannot
+    know one, its message names the option to add under Advanced Parameters.
+
+    The report has the scene beside its map, the map's confidence, and the hectares of each class.
+    """
+
+    title = "Classify scene"
+
+    def initAlgorithm(self, _: Any = None) -> None:
+        self.addParameter(QgsProcessingParameterRasterLayer("INPUT", "Scene"))
+        self.add_mapping()
+        title = "Replace an earlier map of this scene in the folder"
+        self.addParameter(QgsProcessingParameterBoolean("OVERWRITE", title, False))
+
+    def words(self, values: Values, context: QgsProcessingContext) -> list[str]:
+        layer = self.parameterAsRasterLayer(values, "INPUT", context)
+        words = ["classify", self.raster_file(layer), *self.mapping(values, context, layer.crs())]
+        return words + ["--overwrite"] * self.parameterAsBool(values, "OVERWRITE", context)
+
+    def results(self, report: Values, context: QgsProcessingContext, feedback: Any) -> Values:
+        for warning in report["warnings"]:
+            feedback.pushWarning(warning)
+        return self.loaded(report["files"], context)
+
+
+class ClassifyFolder(Classify):
+    """Maps every scene in a folder and its subfolders, and joins the maps into one mosaic.
+
+    A product, or a set of band files, is one scene. A scene that fails is listed with its cause,
+    and the rest go on. Run it again with the same output folder to do only what is left.
+    """
+
+    title = "Classify folder"
+
+    def initAlgorithm(self, _: Any = None) -> None:
+        folder = QgsProcessingParameterFile.Folder
+        self.addParameter(QgsProcessingParameterFile("INPUT", "Folder of scenes", folder))
+        self.add_mapping()
+        self.addOutput(QgsProcessingOutputNumber("FAILED", "Scenes that failed"))
+
+    def words(self, values: Values, context: QgsProcessingContext) -> list[str]:
+        folder = Path(self.parameterAsFile(values, "INPUT", context)).absolute()
+        degrees = QgsCoordinateReferenceSystem("EPSG:4326")
+        return ["batch", str(folder), *self.mapping(values, context, degrees)]
+
+    def results(self, report: Values, context: QgsProcessingContext, feedback: Any) -> Values:
+        failed = [scene for scene in report["scenes"] if scene["status"] == "failed"]
+        if report["stopped"] or (failed and not report["mosaics"]):
+            raise QgsProcessingException(report["stopped"] or failed[0]["cause"])
+        for scene in report["scenes"]:
+            if note := scene.get("warning") or (scene["cause"] * (scene in failed)):
+                feedback.pushWarning(f"{scene['scene']}: {note}")
+        mosaics = [self.loaded(mosaic["files"], context) for mosaic in report["mosaics"]]
+        whole = {"OUTPUT": self.folder, "REPORT": report["report"], "FAILED": len(failed)}
+        return (mosaics[0] if mosaics else {}) | whole

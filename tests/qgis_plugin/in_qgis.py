@@ -1,0 +1,120 @@
+"""Run by QGIS's own Python: use the installed plugin as the toolbox does, and report what shows."""
+
+import json
+import sys
+import time
+from pathlib import Path
+
+from qgis.core import (
+    QgsApplication,
+    QgsProcessingContext,
+    QgsProcessingException,
+    QgsProcessingFeedback,
+    QgsProcessingModelAlgorithm,
+    QgsProcessingModelChildAlgorithm,
+    QgsProcessingModelChildParameterSource,
+    QgsProcessingModelOutput,
+    QgsProject,
+    QgsRasterLayer,
+    QgsVectorLayer,
+)
+
+
+class Feedback(QgsProcessingFeedback):
+    def __init__(self, cancel_at=None):
+        super().__init__()
+        self.steps = []
+        self.progressChanged.connect(self.steps.append)
+        if cancel_at:
+            self.progressChanged.connect(lambda now: now >= cancel_at and self.cancel())
+
+
+def legend_of(layer):
+    renderer = layer.renderer()
+    if isinstance(layer, QgsRasterLayer):
+        return {c.label: c.color.name() for c in renderer.classes()}
+    return renderer and {c.label(): c.symbol().color().name() for c in renderer.categories()}
+
+
+def run(algorithm, values, cancel_at=None):
+    import processing
+    from processing.gui.Postprocessing import handleAlgorithmResults
+
+    project, feedback, started = QgsProject(), Feedback(cancel_at), time.monotonic()
+    (context := QgsProcessingContext()).setProject(project)
+    try:
+        results = processing.run(algorithm, values, handleAlgorithmResults, feedback, context)
+    except QgsProcessingException as error:
+        return {"error": str(error)}
+    return {
+        "results": results,
+        "layers": {layer.name(): legend_of(layer) for layer in project.mapLayers().values()},
+        "steps": feedback.steps,
+        "log": feedback.textLog(),
+        "seconds": time.monotonic() - started,
+    }
+
+
+def teach_then_classify(teaching):
+    """A model of two steps, as the model builder makes one."""
+    source, model = QgsProcessingModelChildParameterSource, QgsProcessingModelAlgorithm("m", "g")
+    steps = {
+        "teach_from_polygons": {name: source.fromStaticValue(x) for name, x in teaching.items()},
+        "classify_scene": {
+            "INPUT": source.fromStaticValue(teaching["INPUT"]),
+            "WEIGHTS": source.fromChildOutput("teach_from_polygons", "OUTPUT"),
+        },
+    }
+    for name, values in steps.items():
+        step = QgsProcessingModelChildAlgorithm(f"rsmap:{name}")
+        step.setChildId(name)
+        for key, value in values.items():
+            step.addParameterSources(key, [value])
+        if name == "classify_scene":
+            (output := QgsProcessingModelOutput("map")).setChildOutputName("OUTPUT")
+            output.setChildId(name)
+            step.setModelOutputs({"map": output})
+        model.addChildAlgorithm(step)
+    model.updateDestinationParameters()
+    return model
+
+
+def each_algorithm(sample, labels):
+    found = {}
+    centre = QgsRasterLayer(sample).extent().buffered(-3400)
+    place = f"{centre.xMinimum()},{centre.xMaximum()},{centre.yMinimum()},{centre.yMaximum()}"
+    found["scene"] = run(
+        "rsmap:classify_scene", {"INPUT": sample, "OUTPUT": "a b", "EXTENT": place}
+    )
+    found["again"] = run("rsmap:classify_scene", {"INPUT": sample, "OUTPUT": "a b"})
+    found["folder"] = run("rsmap:classify_folder", {"INPUT": "scenes", "OUTPUT": "all"})
+
+    drawn = QgsVectorLayer(labels, "drawn")
+    drawn.startEditing()  # what has not been saved counts too
+    field = drawn.fields().indexOf("class")
+    for feature in drawn.getFeatures("\"class\" = 'water'"):
+        drawn.changeAttributeValue(feature.id(), field, "<b>&")
+    teaching = {"INPUT": sample, "LABELS": drawn, "FIELD": "class"}
+    model = teach_then_classify(teaching)
+    (output,) = model.destinationParameterDefinitions()
+    found["model"] = run(model, {output.name(): "mine"})
+    checking = {"INPUT": "mine/virginia_landcover.tif", "REFERENCE": drawn, "OUTPUT": "checked"}
+    found["assess"] = run("rsmap:assess_accuracy", checking)
+    slow = {"INPUT": sample, "OUTPUT": "never", "EXTRA": "--overlap 112 --block-size 1"}
+    found["cancel"] = run("rsmap:classify_scene", slow, cancel_at=3)
+    return found
+
+
+if __name__ == "__main__":
+    application = QgsApplication([], True)
+    application.initQgis()
+    sys.path += [f"{QgsApplication.pkgDataPath()}/python/plugins", sys.argv[1]]
+    from processing.core.Processing import Processing
+
+    Processing.initialize()
+    from rsmap_qgis import classFactory
+
+    (plugin := classFactory(None)).initProcessing()
+    found = each_algorithm(*sys.argv[2:]) | {"has_torch": "torch" in sys.modules}
+    Path("found.json").write_text(json.dumps(found, default=str))
+    plugin.unload()

@@ -1,0 +1,126 @@
+"""The plugin, installed from its zip in a real QGIS. See tests/export/test_qgis.py."""
+
+import configparser
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import get_args
+
+import pytest
+import rasterio
+from helpers import ROOT, SAMPLE, read, write_raster
+
+import rsmap
+from rsmap.choices import ModelName
+from rsmap.weights.registry import find_weights
+
+QGIS_PYTHON = shlex.split(os.environ.get("RSMAP_QGIS_PYTHON", ""))
+PLUGINS = "profiles/default/python/plugins"
+needs_qgis = pytest.mark.skipif(not QGIS_PYTHON, reason="RSMAP_QGIS_PYTHON is not set")
+
+
+def install(folder):
+    """The environment of a QGIS that has the plugin, and a setting that would break rsmap."""
+    subprocess.run([sys.executable, ROOT / "qgis_plugin" / "build.py", folder], check=True)
+    shutil.unpack_archive(folder / "rsmap_qgis.zip", folder / PLUGINS)
+    (folder / "trap").mkdir()
+    (folder / "trap" / "typer.py").write_text("raise SystemExit('QGIS leaked its PYTHONPATH')")
+    return os.environ | {
+        "QT_QPA_PLATFORM": "offscreen",
+        "QGIS_CUSTOM_CONFIG_PATH": str(folder),
+        "PYTHONPATH": str(folder / "trap"),
+        "RSMAP_COMMAND": shutil.which("rsmap", path=Path(sys.executable).parent),
+    }
+
+
+@pytest.fixture(scope="module")
+def used(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("qgis")
+    with rasterio.open(SAMPLE) as sample:
+        pixels, names = sample.read(window=((0, 200), (0, 200))), sample.descriptions
+        write_raster(
+            folder / "scenes/a.tif", pixels, sample.crs, sample.transform, names=names, scale=1e-4
+        )
+    (folder / "scenes/empty.tif").touch()
+    labels = shutil.copy(ROOT / "examples" / "virginia_labels.geojson", folder)
+    script = [
+        *QGIS_PYTHON,
+        Path(__file__).with_name("in_qgis.py"),
+        folder / PLUGINS,
+        SAMPLE,
+        labels,
+    ]
+    ended = subprocess.run(script, cwd=folder, env=install(folder), capture_output=True, text=True)
+    assert (folder / "found.json").exists(), ended.stderr
+    return json.loads((folder / "found.json").read_text()) | {"home": folder}
+
+
+def shipped_legend():
+    return {land.name: land.colour for land in find_weights("sentinel2", None).info.classes}
+
+
+@needs_qgis
+def test_a_scene_loads_styled_and_keeps_to_its_extent(used):
+    scene = used["scene"]
+    assert scene["layers"] == dict.fromkeys(
+        ("virginia_landcover", "virginia_polygons"), shipped_legend()
+    )
+    assert (read(scene["results"]["LANDCOVER"]) > 0).sum() == 216 * 216
+    assert Path(scene["results"]["REPORT"]).is_file()
+    assert "Sentinel-2" in scene["log"]
+    assert not used["has_torch"]
+    assert "exists. Pass --overwrite" in used["again"]["error"]
+
+
+@needs_qgis
+def test_a_folder_loads_its_mosaic_and_names_what_failed(used):
+    folder = used["folder"]
+    assert folder["layers"] == dict.fromkeys(
+        ("mosaic_landcover", "mosaic_polygons"), shipped_legend()
+    )
+    assert folder["results"]["FAILED"] == 1
+    assert "empty.tif is empty" in folder["log"]
+
+
+@needs_qgis
+def test_a_model_teaches_from_unsaved_edits_and_its_map_is_assessed(used):
+    assert "error" not in used["model"]
+    assert used["assess"]["results"]["ACCURACY"] > 0.9
+    assert "<b>&: user's accuracy" in used["assess"]["log"]
+    assert len(used["assess"]["layers"]) >= 2
+
+
+@needs_qgis
+def test_cancel_stops_the_work_and_leaves_nothing(used):
+    assert 0 < max(used["cancel"]["steps"][:-1]) < 50  # Processing adds the last itself
+    assert not (used["home"] / "never").exists()
+
+
+@needs_qgis
+def test_qgis_process_runs_it_and_says_how_to_install_the_command(tmp_path):
+    environment = install(tmp_path)
+
+    def qgis_process(*words, **changes):
+        code = "import subprocess, sys; sys.exit(subprocess.call(['qgis_process', *sys.argv[1:]]))"
+        command = [*QGIS_PYTHON, "-c", code, *map(str, words)]
+        return subprocess.run(command, env=environment | changes, capture_output=True, text=True)
+
+    qgis_process("plugins", "enable", "rsmap_qgis")
+    words = "run", "rsmap:classify_scene", "--json", "--", f"INPUT={SAMPLE}", "OUTPUT=out"
+    assert "pip install" in qgis_process(*words, RSMAP_COMMAND="/nowhere/rsmap").stderr
+    results = json.loads(qgis_process(*words, "MAKE_POLYGONS=false", "MIN_AREA=5").stdout)[
+        "results"
+    ]
+    assert "POLYGONS" not in results
+    assert (read(results["LANDCOVER"]) == rsmap.classify(SAMPLE, min_area=5).landcover).all()
+
+
+def test_the_plugin_has_rsmaps_version_and_networks():
+    plugin, metadata = ROOT / "qgis_plugin" / "rsmap_qgis", configparser.ConfigParser()
+    metadata.read(plugin / "metadata.txt")
+    assert metadata["general"]["version"] == rsmap.__version__
+    assert f"MODELS = {json.dumps(get_args(ModelName))}" in (plugin / "algorithm.py").read_text()

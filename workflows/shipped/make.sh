@@ -1,0 +1,21 @@
+#!/usr/bin/env bash
+# Trains every shipped weights file:  make.sh EUROSAT UCMERCED OUTPUT
+# Finished files are kept and interrupted runs go on, so it can be stopped and started.
+set -euo pipefail
+declare -A data=([sentinel2]="$1" [aerial]="$2")
+output=$3
+
+train() { # recipe, start, teacher
+  [ -e "$output/$1.safetensors" ] || rsmap train "${data[${1%%_*}]}" --recipe "$(dirname "$0")/$1.toml" \
+    ${2:+--start "$output/$2.safetensors"} ${3:+--teacher "$output/$3.safetensors"} -o "$output/$1.safetensors"
+}
+
+train sentinel2_fg_swin_kan_1
+train sentinel2_fg_swin_kan_2 sentinel2_fg_swin_kan_1
+train sentinel2_fg_swin_kan sentinel2_fg_swin_kan_2 sentinel2_fg_swin_kan_2
+train aerial_fg_swin_kan_1
+train aerial_fg_swin_kan aerial_fg_swin_kan_1 aerial_fg_swin_kan_1
+for model in lace_net csat fs_lmffnet rmsenet; do
+  train "sentinel2_$model" "" sentinel2_fg_swin_kan_2
+  train "aerial_$model" "sentinel2_$model" aerial_fg_swin_kan
+done
