@@ -57,7 +57,9 @@ def shade(rng: Generator) -> np.ndarray:
     for _ in range(rng.integers(1, 7)):
         hidden[plot(rng) > 0] = 1
     hidden[smooth_noise(rng, hidden.shape, rng.uniform(3, 9)) > rng.uniform(0.9, 2.5)] = 1
-    depth = rng.uniform(0.35, 0.75) * (1 - rng.uniform(0, 0.25) * np.array([0, 0.35, 1]))
+    if rng.random() < 0.3:  # a hillside, or a cloud's shadow
+        hidden[smooth_noise(rng, hidden.shape, 110) > 0] = 1
+    depth = rng.uniform(0.35, 0.75) * (1 - rng.uniform(0, 0.45) * np.array([0, 0.4, 1]))
     return (1 - cv2.GaussianBlur(hidden, (0, 0), 0.7)[..., None] * depth).astype(np.float32)
 
 

@@ -11,7 +11,7 @@ from torch.utils.data import Dataset
 
 from rsmap.choices import CELL, CELLS, CHIP
 from rsmap.training import disturb, shapes
-from rsmap.training.patches import UNLABELLED, Patch, crop, faded, open_water
+from rsmap.training.patches import UNLABELLED, Patch, crop, faded
 from rsmap.training.recipe import Recipe
 from rsmap.training.sample import Sample
 
@@ -41,9 +41,6 @@ class Mosaics(Dataset[Sample]):
             [patch for patch in patches if patch.code == code and patch.is_known]
             for code in range(len(classes))
         ]
-        for code, land in enumerate(classes):
-            if land.is_all_shore:
-                self.known[code] += open_water([p for p in self.partial if p.code == code])
         self.wide = [code for code, land in enumerate(classes) if not land.narrow]
         self.water = [code for code, land in enumerate(classes) if land.water]
         self.open_water = [p for code in self.water for p in self.known[code] if p.share == 1]
@@ -84,13 +81,13 @@ class Mosaics(Dataset[Sample]):
         fields = shapes.voronoi(rng, int(rng.integers(4, 10)))
         image = np.empty((CHIP, CHIP, self.bands), np.float32)
         canvas = Canvas(image, np.empty((CHIP, CHIP), np.int16), np.zeros_like(fields))
-        dominant = rng.choice(self.wide)
+        dominant = self._wide_class(rng)
         dominance = rng.uniform(0.6, 1.1) if rng.random() < DOMINATED_SHARE else 0.0
         # A real lake or forest looks the same all over, which no mix of patches does.
         alike = self._patch(rng, dominant) if rng.random() < 0.5 else None
         for number in np.unique(fields):
             dominated = rng.random() < dominance
-            patch = self._patch(rng, dominant if dominated else rng.choice(self.wide))
+            patch = self._patch(rng, dominant if dominated else self._wide_class(rng))
             self._paste(rng, canvas, fields == number, alike if dominated and alike else patch)
 
         odds = np.array([layout.small_classes.get(land.name, 0) for land in self.recipe.classes])
@@ -112,10 +109,15 @@ class Mosaics(Dataset[Sample]):
             image[cuts] = blurred.reshape(image.shape)[cuts]
         return canvas
 
+    def _wide_class(self, rng: Generator) -> int:
+        own = self.recipe.mosaic.large_classes
+        odds = np.array([own.get(self.recipe.classes[code].name, 1.0) for code in self.wide])
+        return rng.choice(self.wide, p=odds / odds.sum())
+
     def _patch(self, rng: Generator, code: int) -> Patch:
         patch = _any(rng, self.known[code])
         if rng.random() < self.recipe.mosaic.plain.get(self.recipe.classes[code].name, 0):
-            return faded(patch, rng.uniform(0.08, 0.45))
+            return faded(patch, 0.04 + 0.4 * rng.random() ** 1.5)
         return patch
 
     def _paste(self, rng: Generator, canvas: Canvas, outline: np.ndarray, patch: Patch) -> None:
@@ -136,7 +138,7 @@ class Mosaics(Dataset[Sample]):
             if rng.random() < 0.45:
                 continue
             is_partial = allow_partial and self.partial and rng.random() < 0.65
-            patch = _any(rng, self.partial if is_partial else self.known[rng.choice(self.wide)])
+            patch = _any(rng, self.partial if is_partial else self.known[self._wide_class(rng)])
             row, column = np.array(divmod(slot, 2)) * half + rng.integers(
                 0, half - SQUARE_CELLS + 1, 2
             )

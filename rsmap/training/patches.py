@@ -1,7 +1,5 @@
 """The labelled images that mosaics are cut from."""
 
-import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import cv2
@@ -11,11 +9,6 @@ from numpy.random import Generator
 UNLABELLED = -1
 MARGIN = 1 / 8
 """How far the share that a class takes of an image may be from its usual share."""
-CALM_SIDE = 7
-BRIGHTNESS_COST = 0.06
-"""Sand and lawns are as smooth as water, but brighter."""
-DARKEST = 0.7
-"""The share of calm spots that are kept: the palest are surf and wet sand."""
 
 
 class Patch(NamedTuple):
@@ -57,25 +50,8 @@ def crop(
     return image, cut(patch.labels[..., None], cv2.INTER_NEAREST)[..., 0]
 
 
-def open_water(shores: Sequence[Patch]) -> list[Patch]:
-    """Flat water in the colours of the calmest spots of rivers, harbours and beaches."""
-    spots = sorted(((_calmest(shore.image), shore) for shore in shores), key=lambda s: s[0].sum())
-    return [
-        Patch(np.full(shore.image.shape, colour.round(), np.uint8), shore.code)
-        for colour, shore in spots[: math.ceil(DARKEST * len(spots))]
-    ]
-
-
 def faded(patch: Patch, contrast: float) -> Patch:
     """All of its own class and that class's colour, as an empty car park or a mown field is."""
     own = patch.image if patch.labels is None else patch.image[patch.labels == patch.code]
     colour = np.median(own.reshape(-1, patch.image.shape[2]), 0)
     return Patch((colour + contrast * (patch.image - colour)).round().astype(np.uint8), patch.code)
-
-
-def _calmest(levels: np.ndarray) -> np.ndarray:
-    image, window = levels.astype(np.float32), (CALM_SIDE, CALM_SIDE)
-    mean = cv2.blur(image, window).reshape(image.shape)
-    variance = cv2.blur(image**2, window).reshape(image.shape) - mean**2
-    unrest = np.sqrt(variance.clip(0)).mean(2) + BRIGHTNESS_COST * mean.mean(2)
-    return mean.reshape(unrest.size, -1)[unrest.argmin()]

@@ -19,6 +19,7 @@ from rsmap.training.patches import Patch
 from rsmap.training.reader import Reader, Survey
 from rsmap.training.recipe import Disturbance, Recipe
 from rsmap.training.sample import Sample
+from rsmap.training.shores import water_of
 from rsmap.training.teacher import mapped_by
 from rsmap.training.whole_images import Shuffled, WholeImages
 from rsmap.weights.familiar import colour_table
@@ -78,6 +79,9 @@ class Plan:
             for i in images
         ]
         for code, land in enumerate(classes):
+            if land.is_all_shore:
+                others = [patch for patch in patches if patch.code != code]
+                patches = others + water_of([p for p in patches if p.code == code], others)
             if not any(p.code == code and p.is_known >= land.fills_an_image for p in patches):
                 raise TrainingError(
                     f"The class {land.name} has no image of its own to validate on."

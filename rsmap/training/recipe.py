@@ -106,6 +106,8 @@ class Layout(Record):
     need not be water."""
     soft_edges: Share = 0.0
     """The share of mosaics whose cuts are blurred, as a sensor blurs real edges."""
+    large_classes: dict[str, PositiveFloat] = Field(default_factory=dict)
+    """Each class's odds of filling a large piece, where they are not 1."""
     small_pieces: NonNegativeInt = 0
     """The most plots and strips, down to a cell in width, that are laid over the large pieces."""
     small_classes: dict[str, PositiveFloat] = Field(default_factory=dict)
@@ -189,9 +191,9 @@ class Recipe(Record):
             raise ValueError("classes: at least one must be neither narrow nor water")
         if self.mosaic.small_pieces and not set() < set(self.mosaic.small_classes) <= wide:
             raise ValueError(f"mosaic.small_classes: name some of {', '.join(sorted(wide))}")
-        if not {*self.mosaic.roads, *self.mosaic.plain} <= wide:
+        if not {*self.mosaic.roads, *self.mosaic.plain, *self.mosaic.large_classes} <= wide:
             raise ValueError(
-                f"mosaic.roads and mosaic.plain: name some of {', '.join(sorted(wide))}"
+                f"mosaic.roads, plain and large_classes: name some of {', '.join(sorted(wide))}"
             )
         for land in self.classes:
             if not set(map(name_key, land.partly)) <= set(map(name_key, land.folders)):

@@ -13,7 +13,7 @@ PLOT = 32
 BIN = 8
 """Grey levels in a bin of the table."""
 BLUR = 0.7
-KEPT = 0.995
+KEPT = 0.99
 """The share of training plots that count as familiar."""
 
 

@@ -31,6 +31,7 @@ from rsmap.training.muon import orthogonalised
 from rsmap.training.patches import UNLABELLED, Patch
 from rsmap.training.plan import plan_training
 from rsmap.training.recipe import Layout, read_recipe
+from rsmap.training.shores import water_of
 from rsmap.training.teacher import mapped_by
 from rsmap.weights.file import read_weights, write_weights
 from rsmap.weights.trunks import pinned_trunk
@@ -203,12 +204,15 @@ def test_the_shipped_recipe_makes_cloud_and_channels_and_leaves_roads_unlabelled
 
 
 def test_open_water_takes_the_colour_of_the_river_and_not_of_its_banks():
-    recipe = read_recipe(SHIPPED / "aerial.toml")
-    river = np.random.default_rng(0).integers(0, 200, (77, 77, 3), np.uint8)
+    trees = np.random.default_rng(0).integers(0, 200, (77, 77, 3), np.uint8)
+    river = trees.copy()
     river[:, :20], river[:, 30:50] = (210, 200, 170), (40, 60, 70)
-    land = [Patch(river, code) for code in range(8) if code != 4]
-    (water,) = Mosaics([*land, Patch(river, 4, 0.3)], recipe, 1).known[4]
-    assert (water.image == (40, 60, 70)).all()
+    shore, *open_water = water_of([Patch(river, 4, 0.3), Patch(trees, 4, 0.3)], [Patch(trees, 3)])
+    assert np.array_equal(shore.labels == 4, (river == (40, 60, 70)).all(2))
+    assert len(open_water) == 2
+    for water in open_water:
+        assert water.image.mean((0, 1)) == pytest.approx((40, 60, 70), abs=0.1)
+        assert water.image.std((0, 1)).max() < 4.2
 
 
 def test_a_teacher_labels_each_image_that_only_contains_its_class():
