@@ -161,8 +161,9 @@ def _gpu_workers(scheduler: str, gpus: list[str], security: Security) -> Iterato
     """By Dask's own command. Spawned from here, each would run the user's script again."""
     with tempfile.TemporaryDirectory(prefix="rsmap-") as private:
         certificate, key = Path(private, "certificate"), Path(private, "key")
-        certificate.write_text(security.tls_worker_cert)
-        key.write_text(security.tls_worker_key)
+        secrets = security.get_tls_config_for_role("worker")
+        certificate.write_text(secrets["cert"])
+        key.write_text(secrets["key"])
         settings = {
             "--host": LOOPBACK,
             "--dashboard-address": f"{LOOPBACK}:0",

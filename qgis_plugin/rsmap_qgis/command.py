@@ -49,7 +49,7 @@ def find_command() -> str:
 
 def clean_environment() -> dict[str, str]:
     roots = {QgsApplication.prefixPath(), sys.prefix, os.environ.get("OSGEO4W_ROOT")}
-    own = [Path(root) for root in roots - {None, "", "/", "/usr", "/usr/local"}]
+    own = [Path(root) for root in roots if root and root not in ("/", "/usr", "/usr/local")]
     environment = {name: x for name, x in os.environ.items() if not QGIS_OWN.fullmatch(name)}
     for name in environment.keys() & SEARCH_PATHS:
         folders = environment[name].split(os.pathsep)

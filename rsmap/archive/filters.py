@@ -67,7 +67,9 @@ class Filters:
             for end in ("start", "end")
         ]
         if self.dates and all(times):
-            first, last = (datetime.fromisoformat(time).astimezone(UTC).date() for time in times)
+            first, last = (
+                datetime.fromisoformat(str(time)).astimezone(UTC).date() for time in times
+            )
             if last < self.days[0] or first > self.days[1]:
                 return False
         if self.aoi is None or not item.get("geometry"):

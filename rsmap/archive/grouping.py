@@ -26,14 +26,13 @@ COMPANIONS = (
     re.compile(r"(.*)\.(aux\.xml|msk)", re.I | re.S),
     re.compile(r"(.*\.)(tfw|tifw|jgw|pgw|j2w|wld|prj|rpb|hdr)", re.I | re.S),
 )
-IGNORED = (".xml", ".ovr", ".qml", ".qgz", ".aux", ".html", ".md", ".pdf", ".gpkg")
-IGNORED += ("_mtl.json", "_ang.txt")
+IGNORED = re.compile(r"(\.(xml|ovr|qml|qgz|aux|html|md|pdf|gpkg)|_MTL\.json|_ANG\.txt)$", re.I)
 BY_PRODUCT = re.compile(r"_(AOT|WVP|QA|ST|[SV][AZ]A)[_.]")
 SAFE = re.compile(r"([^/\\]+)\.SAFE[/\\]", re.I)
 
 
 def is_companion(address: str) -> bool:
-    return address.lower().endswith(IGNORED) or _described_by(address) is not None
+    return bool(IGNORED.search(address)) or _described_by(address) is not None
 
 
 def group_files(rasters: list[str], files: Mapping[str, str], as_one: str | None) -> list[Entry]:

@@ -14,7 +14,7 @@ from rsmap.files import read_toml
 from rsmap.options import Options
 from rsmap.weights.registry import NAMES
 
-KEYS = get_type_hints(Options) | {
+KEYS: dict[str, Any] = get_type_hints(Options) | {
     "sources": list[str],
     "output": str,
     "dates": str,

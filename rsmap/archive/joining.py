@@ -25,7 +25,8 @@ def join_maps(
     progress: Progress,
 ) -> dict[str, Record]:
     """The mosaics by their folders. `earlier` ones are kept if nothing in them has changed."""
-    members, versions = defaultdict(list), defaultdict(list)
+    members = defaultdict(list)
+    versions: dict[object, list[str | None]] = defaultdict(list)
     for folder, (record, edits) in sorted(scenes.items()):
         if record:
             rasters = [record.file(layer) for layer in ("landcover.tif", "confidence.tif")]

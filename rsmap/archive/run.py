@@ -54,7 +54,7 @@ def batch(
     nothing: it is in the result's `failed`.
     """
     listed = [sources] if isinstance(sources, str | os.PathLike) else sources
-    given = {"sources": list(map(os.fspath, listed)), "output": output, **options}
+    given = {"sources": [os.fspath(source) for source in listed], "output": output, **options}
     return _batch(**with_job_file(given))
 
 

@@ -3,7 +3,7 @@
 import json
 import sys
 from collections import Counter
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Context, Exit, Option
 
@@ -70,7 +70,7 @@ def batch(
     from rsmap.cli.terminal import progress_bar
 
     # Only what was typed may override a job file.
-    typed = {
+    typed: dict[str, Any] = {
         name.removeprefix("no_"): not value if name.startswith("no_") else value
         for name, value in context.params.items()
         if getattr(context.get_parameter_source(name), "name", "") == "COMMANDLINE"

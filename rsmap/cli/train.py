@@ -136,7 +136,7 @@ def _train(
     changes["data"] = options.image_options(context) | _pick(given, "train_share")
     changes["schedule"] = _pick(given, "epochs", "steps")
     recipe = read_recipe(Path(given["recipe"]) if "recipe" in given else None, changes)
-    earlier = {
+    earlier: dict[str, Any] = {
         key: find_weights(name, None) for key, name in _pick(given, "start", "teacher").items()
     }
     for path in (output, *curve_paths(output)):

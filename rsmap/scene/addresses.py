@@ -151,7 +151,9 @@ def s3_faults() -> tuple[type[Exception], ...]:
 def _reading(address: str, verb: str = "read") -> Iterator[None]:
     try:
         yield
-    except (*s3_faults(), zipfile.BadZipFile, tarfile.TarError) as error:
+    except (zipfile.BadZipFile, tarfile.TarError) as error:
+        raise SceneError(f"Cannot {verb} {shown(address)}: {error}.") from None
+    except s3_faults() as error:
         cause = getattr(error, "strerror", None) or error
         raise SceneError(f"Cannot {verb} {shown(address)}: {shown(str(cause))}.") from None
 

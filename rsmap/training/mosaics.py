@@ -150,4 +150,4 @@ class Mosaics(Dataset[Sample]):
 
 
 def _any(rng: Generator, patches: Sequence[Patch]) -> Patch:
-    return patches[rng.integers(len(patches))]
+    return patches[int(rng.integers(len(patches)))]

@@ -56,7 +56,7 @@ class Run:
         if schedule.low_rank:
             add_updates(network, pretrained, schedule.low_rank)
         if not plan.info.trunk:  # the convolutional networks train faster so
-            network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            network.to(memory_format=torch.channels_last)
         if schedule.compile:
             # Four stages, each in training and in validation, at whole and partial batches.
             torch._dynamo.config.recompile_limit = 32
