@@ -61,7 +61,10 @@ class Cluster:
     @property
     def threads(self) -> int:
         """On all the workers that there are now."""
-        return sum(self.client.nthreads().values())
+        try:
+            return sum(self.client.nthreads().values())
+        except (OSError, AttributeError):  # the scheduler is gone, as the next task will find
+            return 0
 
     def score(self, job: Job, block: Index, priority: float) -> ScoredBlock:
         delivery = self._delivered(job.network.weights)

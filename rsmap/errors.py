@@ -15,7 +15,11 @@ class SceneError(RsmapError):
 
 
 class WeightsError(RsmapError):
-    """The weights cannot be loaded, or do not suit the scene."""
+    """The weights cannot be loaded or used."""
+
+
+class UnsuitedError(WeightsError):
+    """The weights are sound, but not for this scene."""
 
 
 class OptionError(RsmapError):

@@ -8,8 +8,8 @@ import numpy as np
 
 from rsmap.chips import ChipPlan, Index
 from rsmap.choices import CHIP
-from rsmap.errors import SceneError, WeightsError
-from rsmap.grid import Grid, Upright
+from rsmap.errors import SceneError, UnsuitedError
+from rsmap.grid import Box, Grid, Upright
 from rsmap.options import Options
 from rsmap.runtime import Network
 from rsmap.runtime.devices import choose_device
@@ -70,6 +70,11 @@ class Job:
         """The polygons' tolerance in metres."""
         given = self.options.simplify
         return SIMPLIFY_PIXELS * self.grid.pixel_area**0.5 if given is None else given
+
+    @cached_property
+    def frame(self) -> Box:
+        """The part of the map that pictures show."""
+        return self.grid.box if self.aoi is None else self.aoi.bounds().grow(1).clip(self.grid.box)
 
     def wanted_chips(self, block: Index) -> np.ndarray:
         """Which of a block's chips bear on the area of interest."""
@@ -173,7 +178,7 @@ def _check_suits(scene: Scene, weights: Weights, options: Options) -> None:
             "grey level: 0.0014 for a Sentinel-2 Level-1C TCI, 0.00157 for the usual gain of 2.5."
         )
     if scene.units == "reflectance" and units == "picture":
-        raise WeightsError(
+        raise UnsuitedError(
             f"{name} takes 8-bit pictures, and {scene.name} holds reflectance. Change --weights."
         )
 

@@ -65,7 +65,7 @@ class Pipeline(TiledMap):
     def __init__(self, job: Job, store: Store | None = None, kept: Path | None = None) -> None:
         tiles, classes = tile_indexes(job.grid.box), job.info.classes
         super().__init__(job.grid, tiles, classes, job.min_area, job.simplify, store or Store())
-        self.job, self.kept = job, kept
+        self.job, self.kept, self.frame = job, kept, job.frame
         self.token = uuid.uuid4().hex
         self.summary: Summary | None = None
         self._has_polygons = False
@@ -108,7 +108,7 @@ class Pipeline(TiledMap):
         blocks = [results[self.key("scores", block)] for block in self.job.plan.blocks]
         tiles = [results[self.key("map", index)] for index in self.tiles]
         counts, backends, plots, sketches = zip(*blocks, strict=True)
-        pictures = overview(self.grid, sketches, 3), overview(self.grid, (t[1] for t in tiles), 2)
+        pictures = overview(self.frame, sketches, 3), overview(self.frame, (t[1] for t in tiles), 2)
         summary = Summary(
             sum(counts),
             ", ".join(sorted(set(backends) - {""})),

@@ -123,7 +123,9 @@ def write_table(path: Path, rows: Iterable[Sequence[Any]]) -> None:
     cells = [[_cell(value) for value in row] for row in rows]
     # Excel reads UTF-8 only after a byte-order mark, which other programs would rather not see.
     is_ascii = all(cell.isascii() for row in cells for cell in row if isinstance(cell, str))
-    with path.open("w", encoding="ascii" if is_ascii else "utf-8-sig", newline="") as file:
+    with path.open(
+        "w", encoding="ascii" if is_ascii else "utf-8-sig", errors="backslashreplace", newline=""
+    ) as file:
         csv.writer(file).writerows(cells)
 
 

@@ -1,5 +1,7 @@
 """What the algorithms share: pickers, turning their values into options, and loading results."""
 
+from __future__ import annotations
+
 import shlex
 from pathlib import Path
 from typing import Any
@@ -17,6 +19,7 @@ from qgis.core import (
     QgsProcessingParameterFile,
     QgsProcessingParameterString,
     QgsProcessingUtils,
+    QgsProperty,
     QgsRasterLayer,
     QgsVectorFileWriter,
     QgsVectorLayer,
@@ -50,7 +53,7 @@ class Algorithm(QgsProcessingAlgorithm):
     def shortHelpString(self) -> str:
         return "\n".join(" ".join(part.split()) for part in (self.__doc__ or "").split("\n\n"))
 
-    def createInstance(self) -> "Algorithm":
+    def createInstance(self) -> Algorithm:
         return type(self)()
 
     def words(self, values: Values, context: QgsProcessingContext) -> list[str]:
@@ -113,7 +116,9 @@ class Algorithm(QgsProcessingAlgorithm):
         )
         if fault != QgsVectorFileWriter.WriterError.NoError:
             raise QgsProcessingException(message)
-        if layer := self.parameterAsVectorLayer(values, name, context):
+        whole = getattr(values[name], "source", None)  # of a selection or a filter
+        given = whole if isinstance(whole, QgsProperty) else values[name]
+        if layer := self.parameterAsVectorLayer({name: given}, name, context):
             layer.saveNamedStyle(str(Path(path).with_suffix(".qml")))
         return path
 

@@ -7,6 +7,7 @@ from qgis.core import (
     QgsProcessingContext,
     QgsProcessingException,
     QgsProcessingOutputNumber,
+    QgsProcessingParameterBoolean,
     QgsProcessingParameterFeatureSource,
     QgsProcessingParameterField,
     QgsProcessingParameterFileDestination,
@@ -82,6 +83,7 @@ class AssessAccuracy(Algorithm):
                 "MATCH", "Pairs of classes, such as river=water,sea_lake=water", optional=True
             ),
             QgsProcessingParameterFolderDestination("OUTPUT", "Output folder"),
+            QgsProcessingParameterBoolean("OVERWRITE", "Replace an earlier assessment", False),
         ):
             self.addParameter(parameter)
         self.add_extra("--probability-sample")
@@ -99,6 +101,7 @@ class AssessAccuracy(Algorithm):
             self.raster_file(raster) if raster else self.vector_file(values, "REFERENCE", context),
             f"--output={self.folder}",
             *(f"--{name}={value}" for name, value in given.items() if value),
+            *["--overwrite"] * self.parameterAsBool(values, "OVERWRITE", context),
         ]
 
     def results(self, report: Values, context: QgsProcessingContext, feedback: Any) -> Values:

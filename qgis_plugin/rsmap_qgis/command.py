@@ -1,5 +1,7 @@
 """Finding the `rsmap` command, and running it apart from QGIS's own Python and libraries."""
 
+from __future__ import annotations
+
 import json
 import os
 import queue
@@ -95,7 +97,7 @@ def run_rsmap(words: list[str], feedback: QgsProcessingFeedback) -> dict[str, An
     )
 
 
-def _pass_on(stream: IO[str], lines: "queue.Queue[str | None]") -> None:
+def _pass_on(stream: IO[str], lines: queue.Queue[str | None]) -> None:
     with suppress(ValueError):  # it is closed after a cancel
         for line in stream:
             lines.put(line.rstrip())
@@ -114,7 +116,7 @@ def _show(line: str, feedback: QgsProcessingFeedback) -> str:
     return line
 
 
-def _stop(process: "subprocess.Popen[str]") -> None:
+def _stop(process: subprocess.Popen[str]) -> None:
     """With its workers. Asked first, so that it can remove its unfinished files."""
     if sys.platform == "win32":
         ending = ["taskkill", "/PID", str(process.pid), "/T", "/F"]

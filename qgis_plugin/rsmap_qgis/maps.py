@@ -114,7 +114,7 @@ class ClassifyFolder(Classify):
 
     def results(self, report: Values, context: QgsProcessingContext, feedback: Any) -> Values:
         failed = [scene for scene in report["scenes"] if scene["status"] == "failed"]
-        if report["stopped"] or (failed and not report["mosaics"]):
+        if report["stopped"] or len(failed) == len(report["scenes"]):
             raise QgsProcessingException(report["stopped"] or failed[0]["cause"])
         for scene in report["scenes"]:
             if note := scene.get("warning") or (scene["cause"] * (scene in failed)):

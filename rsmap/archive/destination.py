@@ -112,9 +112,12 @@ class Folder(Destination):
         return sorted(record.parent.name for record in self.path.glob(f"*/{RECORD}"))
 
     def stamps(self, folder: str | Path) -> dict[str, str]:
-        with suppress(FileNotFoundError), os.scandir(self.path / folder) as files:
-            return {f.name: f"{f.stat().st_size} {f.stat().st_mtime_ns}" for f in files}
-        return {}
+        stamps = {}
+        for file in (self.path / folder).iterdir() if (self.path / folder).is_dir() else ():
+            with suppress(FileNotFoundError):  # such as a journal, which comes and goes
+                status = file.lstat()
+                stamps[file.name] = f"{status.st_size} {status.st_mtime_ns}"
+        return stamps
 
     def read(self, name: str) -> bytes:
         return (self.path / name).read_bytes()
@@ -149,7 +152,7 @@ class Bucket(Destination):
 
     def __init__(self, address: str) -> None:
         self.root, self.s3 = address.rstrip("/"), s3_files()
-        self.faults = s3_faults()
+        self.faults, self._lost_lease = s3_faults(), False
         self.work = cache_folder() / "batches" / digest([self.root, self.s3.endpoint_url])[:16]
 
     def folders(self) -> list[str]:
@@ -174,6 +177,7 @@ class Bucket(Destination):
         return path
 
     def put(self, file: Path, name: str) -> None:
+        self._check_lease()
         self.s3.put_file(str(file), self.address(name))
 
     def publish(self, staged: Path, folder: str, record: Record) -> Record:
@@ -210,9 +214,11 @@ class Bucket(Destination):
             ended = threading.Event()
 
             def renew() -> None:
-                while not ended.wait(LEASE_SECONDS / 6):
-                    with suppress(OSError):
-                        self.s3.pipe_file(lease, machine)
+                while not (self._lost_lease or ended.wait(LEASE_SECONDS / 6)):
+                    with suppress(*self.faults):
+                        self._lost_lease = self.s3.cat_file(lease) != machine
+                        if not self._lost_lease:
+                            self.s3.pipe_file(lease, machine)
 
             (renewing := threading.Thread(target=renew, daemon=True)).start()
             try:
@@ -220,7 +226,13 @@ class Bucket(Destination):
             finally:
                 ended.set()
                 renewing.join()
-                self.s3.rm_file(lease)
+                with suppress(*self.faults):  # it then runs out by itself
+                    if self.s3.cat_file(lease) == machine:
+                        self.s3.rm_file(lease)
+
+    def _check_lease(self) -> None:
+        if self._lost_lease:
+            raise self._in_use()
 
     def _machine(self) -> bytes:
         if not (path := self.work / "machine").exists():
@@ -228,4 +240,5 @@ class Bucket(Destination):
         return path.read_bytes()
 
     def _write_record(self, folder: str, record: Record) -> None:
+        self._check_lease()
         self.s3.pipe_file(self.address(folder, RECORD), record.model_dump_json().encode())

@@ -6,7 +6,7 @@ import threading
 
 from rsmap.archive.entry import Entry
 from rsmap.archive.summary import Row
-from rsmap.errors import OutputError, OutsideAreaError, RsmapError, WeightsError
+from rsmap.errors import OutputError, OutsideAreaError, RsmapError, UnsuitedError, WeightsError
 from rsmap.scene.addresses import shown
 
 log = logging.getLogger(__name__)
@@ -34,7 +34,8 @@ class Faults:
         is_expected = isinstance(error, RsmapError)
         cause = shown(str(error) if is_expected else f"Unexpected fault: {error!r}")
         log.warning("Failed: %s", cause if entry.name in cause else f"{entry.name}: {cause}")
-        if isinstance(error, OutputError | WeightsError) or REFUSED.search(cause):
+        is_own = isinstance(error, UnsuitedError)
+        if (isinstance(error, OutputError | WeightsError) and not is_own) or REFUSED.search(cause):
             with self._counting:
                 self._in_a_row += 1
                 self.stopped = cause if self._in_a_row >= IN_A_ROW else self.stopped

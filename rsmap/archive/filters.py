@@ -19,7 +19,8 @@ from rsmap.grid import Grid
 from rsmap.scene.zones import Shapes, read_aoi
 
 DEGREES = Grid(pyproj.CRS(4326).to_wkt(), Affine(1, 0, -180, 0, -1, 90), 180, 360)
-DAY = r"(\d{4})(?:[-./](\d\d?)(?:[-./](\d\d?))?)?(?:[T ]\d\d:[\d:.]+Z?)?"
+MIXED_MARKS = r"\d+(?:[-.]\d+/|/\d+[-.])\d\d?\b"  # 2024-05/09 may mean May to September
+DAY = rf"(?!{MIXED_MARKS})(\d{{4}})(?:[-./](\d\d?)(?:[-./](\d\d?))?)?(?:[T ]\d\d:[\d:.]+Z?)?"
 SPAN = re.compile(
     rf"(?:{DAY}|\.\.|)(\s*(?:/|\.\.|,|;|to|\s-\s|\N{{EN DASH}}|\s)\s*)(?:{DAY}|\.\.|)", re.I
 )

@@ -62,7 +62,4 @@ def join_maps(
                 min_area=mosaic.min_area,
             )
             mosaics[folder] = results.publish(destination, staged, folder, record)
-    for stale in earlier.keys() - mosaics.keys():
-        results.set_edits_aside(destination, stale)
-        destination.remove(stale)
     return mosaics

@@ -77,7 +77,7 @@ def write_mosaic(
     hectares[NODATA] = 0  # the ground between scenes is no part of the archive
     paths |= {"areas": folder / f"{STEM}_areas.csv", "preview": folder / f"{STEM}_preview.png"}
     write_areas(mosaic.classes, hectares, paths["areas"], unmapped=False)
-    codes = overview(mosaic.grid, (tile.sketch for tile in measured.values()), 2)[0]
+    codes = overview(mosaic.frame, (tile.sketch for tile in measured.values()), 2)[0]
     paths["preview"].write_bytes(map_picture(codes, mosaic.classes))
     paths["item"] = folder / f"{STEM}_item.json"
     write_item(STEM, mosaic.grid, mosaic.legend, None, {}, paths)

@@ -26,6 +26,8 @@ class Record(BaseModel):
     format_version: int = FORMAT_VERSION
     fingerprint: str
     """Of the scene's files, the weights and the options; or of all that a mosaic joins."""
+    folder: str = ""
+    """Under any other name it is the user's own copy."""
     scene: str
     """Empty for a mosaic."""
     stem: str

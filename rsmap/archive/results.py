@@ -71,7 +71,9 @@ def publish(destination: Destination, staged: Path, folder: str, record: Record)
     path.write_text(json.dumps(json.loads(path.read_bytes()) | joined, indent=2), "utf-8")
     files = {file.name: ("", content_digest(file)) for file in staged.iterdir()}
     set_edits_aside(destination, folder)
-    return destination.publish(staged, folder, record.model_copy(update={"files": files}))
+    return destination.publish(
+        staged, folder, record.model_copy(update={"files": files, "folder": folder})
+    )
 
 
 def set_edits_aside(destination: Destination, folder: str) -> None:
@@ -95,7 +97,7 @@ def _read_record(destination: Destination, folder: str) -> Record | None:
         fields = json.loads(destination.read(f"{folder}/{RECORD}"))
         if fields["format_version"] > FORMAT_VERSION:
             raise OutputError(f"{destination.root} is from a newer rsmap. Upgrade, or change -o.")
-        return Record.model_validate(fields)
+        return Record.model_validate(fields) if fields["folder"] == folder else None
     return None
 
 

@@ -16,6 +16,7 @@ from rsmap.archive.faults import Faults
 from rsmap.archive.filters import Filters
 from rsmap.archive.job_file import with_job_file
 from rsmap.archive.joining import join_maps
+from rsmap.archive.record import Record
 from rsmap.archive.results import CATALOGUE, Found
 from rsmap.archive.scenes import Mapper, Task, plan_scene
 from rsmap.archive.settings import Settings
@@ -110,6 +111,7 @@ def _run(
             mapped = mapper.map_all(tasks)
         rows |= {task.entry.folder: row for task, row in zip(tasks, mapped, strict=True)}
         stopped = mapper.faults.stopped or stopped
+    rows |= _repeats(rows)
     waiting = {folder for folder, row in rows.items() if row.status == "waiting"}
     failed = {folder for folder, row in rows.items() if row.status == "failed"}
     _write_failed(destination, failed | (waiting & failed_before))
@@ -121,9 +123,12 @@ def _run(
         scenes = {
             folder: Found(row.record, {} if row.is_new else found[folder].edits)
             for folder, row in rows.items()
-            if row.record
+            if row.record and row.status != "waiting"
         }
-        mosaics = join_maps(destination, scenes, mosaics, settings, progress)
+        earlier, mosaics = mosaics, join_maps(destination, scenes, mosaics, settings, progress)
+        for stale in () if failed else earlier.keys() - mosaics.keys():
+            results.set_edits_aside(destination, stale)
+            destination.remove(stale)
     elif mosaics and tasks:
         log.warning("The mosaic is from before this run.")
     archive = Archive(destination.root, sorted(rows.values(), key=_order), mosaics, stopped)
@@ -169,7 +174,10 @@ def _survey(destination: Destination, entries: list[Entry], settings: Settings) 
     for entry, task in zip(entries, checked, strict=True):
         record, edits = found.get(entry.folder, NOTHING)
         if isinstance(task, Row):
-            rows[entry.folder] = task
+            is_unasked = task.status == "waiting" and record
+            rows[entry.folder] = (
+                task._replace(folder=entry.folder, record=record) if is_unasked else task
+            )
         elif record and record.fingerprint == task.fingerprint:
             status: Status = "edited" if edits else "done"
             rows[entry.folder] = Row(entry.name, status, entry.folder, record=record)
@@ -179,6 +187,21 @@ def _survey(destination: Destination, entries: list[Entry], settings: Settings) 
         if (record := found[folder].record) and record.scene:
             rows[folder] = Row(record.scene, "earlier", folder, record=record)
     return Survey(found, rows, tasks, faults.stopped)
+
+
+def _repeats(rows: dict[str, Row]) -> dict[str, Row]:
+    """Earlier results that a current one repeats, as after an archive was moved."""
+
+    def likeness(record: Record) -> tuple[object, ...]:
+        return record.stem, record.transform, record.acquired, tuple(record.hectares.items())
+
+    kept = {folder: (row, row.record) for folder, row in rows.items() if row.record}
+    current = {likeness(record): row for row, record in kept.values() if row.status != "earlier"}
+    return {
+        folder: Row(row.scene, "skipped", folder, f"Its map is that of {same.scene}.")
+        for folder, (row, record) in kept.items()
+        if row.status == "earlier" and (same := current.get(likeness(record)))
+    }
 
 
 def _order(row: Row) -> tuple[str, str]:

@@ -4,7 +4,7 @@ import shutil
 import threading
 import time
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import TYPE_CHECKING, NamedTuple
 
 from rsmap import __version__, export
@@ -52,9 +52,20 @@ class Mapper:
 
     def map_all(self, tasks: Sequence[Task]) -> list[Row]:
         self._parts = PARTS * len(tasks)
-        with ThreadPoolExecutor(min(self.cluster.threads + 1, MOST_IN_FLIGHT)) as pool:
+        futures: list[Future[Row]] = []
+        running, room = set(futures), 1
+        with ThreadPoolExecutor(MOST_IN_FLIGHT) as pool:
             try:
-                return list(pool.map(self._row, tasks))
+                for task in tasks:
+                    while len(running) >= room:
+                        ended, running = wait(running, return_when=FIRST_COMPLETED)
+                        for future in ended:
+                            future.result()
+                    if not self.faults.stopped:  # workers may have joined
+                        room = min(self.cluster.threads + 1, MOST_IN_FLIGHT)
+                    futures.append(pool.submit(self._row, task))
+                    running.add(futures[-1])
+                return [future.result() for future in futures]
             except BaseException:
                 self.faults.stopped = "interrupted"
                 self.cluster.client.close()  # which frees the threads that wait for it

@@ -1,30 +1,25 @@
 """From what the user gave to scenes: folders, globs, list files, S3 prefixes and STAC."""
 
 import glob
-import logging
 import os
 import re
 import zipfile
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from pathlib import Path
 
-from rsmap.archive import stac
+from rsmap.archive import list_file, stac
 from rsmap.archive.entry import Entry, unsigned
 from rsmap.archive.filters import Filters
 from rsmap.archive.grouping import group_files, is_companion
 from rsmap.archive.record import RECORD
-from rsmap.errors import LabelError, OptionError, SceneError
+from rsmap.errors import OptionError, SceneError
 from rsmap.scene import addresses
-from rsmap.scene.find import RASTER_SUFFIXES, files_described_by, is_imagery, stem_of
-from rsmap.tables import read_table, read_text
-
-log = logging.getLogger(__name__)
+from rsmap.scene.find import RASTER_SUFFIXES, is_imagery, local_neighbours, stem_of
+from rsmap.scene.vendors import LANDSAT_METADATA, SAFE_METADATA
 
 MAX_SCENES = 200_000
 MAX_FILES = 5_000_000
-LIST_SUFFIXES = (".txt", ".csv", ".tsv", ".lst", ".list")
-LIST_COLUMN = ("scene", "path", "source", "url", "href", "address", "file", "filename", "scenes")
 
 
 class Search:
@@ -37,38 +32,37 @@ class Search:
         self.rasters: dict[str, None] = {}
         self.entries: list[Entry] = []
         self.has_stac = False
-        self._folders: set[str] = set()
+        self._listings: dict[str, list[str]] = {}
 
     def add(self, address: str) -> None:
-        name = addresses.file_name(address).lower()
-        if address.lower().startswith("s3://") and (keys := addresses.list_s3(address)) is not None:
-            self._add_listed(keys)
-        elif not addresses.is_remote(address) and Path(address).is_dir():
-            self._add_listed(dict.fromkeys(self._walk(_absolute(address)), ""))
+        address = address if _is_pattern(address) else _absolute(address)
+        name, path = addresses.file_name(address), Path(address)
+        if address.lower().startswith("s3://") and addresses.is_s3_folder(address):
+            self._add_s3(address)
         elif _is_pattern(address):
-            if not (matches := sorted(glob.glob(address, recursive=True))):  # noqa: PTH207
-                raise SceneError(f"No file matches {address}.")
-            for match in matches:
-                if Path(match).is_dir() or _is_scene_file(match) or stac.is_stac_file(match):
-                    self.add(match)
-        elif described := files_described_by(address):
-            self._add_listed(dict.fromkeys(map(_absolute, described), ""))
-        elif is_companion(address) and not is_imagery(address):
-            self.files[_absolute(address)] = ""
-        elif name.endswith((".json", ".geojson")) or _may_be_an_api(address):
+            self._add_matches(address)
+        elif addresses.is_local(address) and not path.exists():
+            raise SceneError(f"{address} does not exist.")
+        elif addresses.is_local(address) and (path.is_dir() or SAFE_METADATA.search(name)):
+            folder = address if path.is_dir() else str(path.parent)
+            self._add_listed(dict.fromkeys(self._walk(folder), ""))
+        elif addresses.is_local(address) and LANDSAT_METADATA.search(name):
+            beside, start = self._beside(address), LANDSAT_METADATA.sub("", address)
+            own = beside[bisect_left(beside, start) : bisect_left(beside, f"{start}\U0010ffff")]
+            self._add_listed(dict.fromkeys(own, ""))
+        elif is_companion(address):
+            self.files.setdefault(address, "")
+        elif name.lower().endswith((".json", ".geojson")) or _may_be_an_api(address):
             self.has_stac = True
             for entry in stac.entries(address, self.filters):
                 self.entries.append(entry)
                 _check_count(len(self.entries), MAX_SCENES, "scenes")
-        else:
-            self._add_file(_absolute(address))
+        elif not (addresses.is_local(address) and self._is_result(address)):
+            self._add_scene_file(address)
 
     def add_list(self, path: Path) -> None:
         """One bad line is a failed scene, and no reason to stop."""
-        for line in _lines(path):
-            address = addresses.address_of(line)
-            if not (addresses.is_remote(address) or address.startswith("/vsi")):
-                address = _beside(path, address)
+        for address in list_file.listed_in(path):
             try:
                 self.add(address)
             except SceneError as error:
@@ -76,6 +70,34 @@ class Search:
 
     def scenes(self, as_one: str | None = None) -> list[Entry]:
         return self.entries + group_files(list(self.rasters), self.files, as_one)
+
+    def _add_matches(self, pattern: str) -> None:
+        if not (matches := sorted(glob.glob(pattern, recursive=True))):  # noqa: PTH207
+            raise SceneError(f"No file matches {pattern}.")
+        for match in matches:
+            stands_for_a_product = SAFE_METADATA.search(match) or LANDSAT_METADATA.search(match)
+            is_source = stands_for_a_product or _is_scene_file(match) or stac.is_stac_file(match)
+            if is_source or Path(match).is_dir():
+                self.add(match)
+
+    def _add_s3(self, address: str) -> None:
+        """As on disk, a glob takes all that is in the folders that it matches, and the metadata."""
+        from fsspec.utils import glob_translate
+
+        fixed, *rest = re.split(r"[^/]*[*?\[]", address, maxsplit=1)
+        fixed = fixed.rstrip("/") + "/"
+        keys = {
+            k: v
+            for k, v in addresses.list_s3(fixed).items()
+            if "/." not in k[len(fixed) - 1 :].removesuffix(RECORD)
+        }
+        matches = re.compile(
+            glob_translate(address).removesuffix("\\Z") + "(/|$)" if rest else ""
+        ).match
+        self.files |= {key: version for key, version in keys.items() if is_companion(key)}
+        if not (chosen := {k: v for k, v in keys.items() if matches(k) or k.endswith(RECORD)}):
+            raise SceneError(f"No file is under {address}.")
+        self._add_listed(chosen)
 
     def _add_listed(self, files: dict[str, str]) -> None:
         results = {file.removesuffix(RECORD) for file in files if file.endswith(RECORD)}
@@ -86,22 +108,26 @@ class Search:
                     self._add_scene_file(file)
         _check_count(len(self.files), MAX_FILES, "files")
 
-    def _add_file(self, address: str) -> None:
-        if addresses.is_remote(address) or address.startswith("/vsi"):
-            self.files.setdefault(address, "")
-        elif not (path := Path(address)).exists():
-            raise SceneError(f"{address} does not exist.")
-        elif (path.parent / RECORD).exists() or re.search("_(landcover|confidence).tif$", address):
-            return
-        elif str(path.parent) not in self._folders:  # for its metadata and sidecars
-            self._folders.add(str(path.parent))
-            self.files |= {str(file): "" for file in (path, *path.parent.glob("*"))}
-        self._add_scene_file(address)
+    def _is_result(self, address: str) -> bool:
+        self._beside(address)
+        has_record = str(Path(address).with_name(RECORD)) in self.files
+        return has_record or address.endswith(("_landcover.tif", "_confidence.tif"))
+
+    def _beside(self, address: str) -> list[str]:
+        """The files that may be a local one's metadata. Each folder is listed once."""
+        if (folder := str(Path(address).parent)) not in self._listings:
+            self._listings[folder] = sorted(local_neighbours([address]))
+            self.files |= dict.fromkeys(self._listings[folder], "")
+        return self._listings[folder]
 
     def _add_scene_file(self, address: str) -> None:
         """A zip is quick to list. A tar is not, so it is taken for one product."""
         if not address.lower().endswith(tuple(addresses.ARCHIVES)):
             self.rasters[address] = None
+        elif addresses.is_remote(address):
+            self._add_fault(
+                address, f"{addresses.shown(address)} is packed, and must be downloaded first."
+            )
         elif zipfile.is_zipfile(address) and address.lower().endswith(".zip"):
             try:
                 members = addresses.list_files(address) or []
@@ -115,7 +141,7 @@ class Search:
             self.entries.append(Entry(unsigned(address), stem_of([address]), address, files))
 
     def _add_fault(self, address: str, fault: str) -> None:
-        self.entries.append(Entry(unsigned(address), stem_of([address]), fault=fault))
+        self.entries.append(Entry(unsigned(_absolute(address)), stem_of([address]), fault=fault))
 
     def _walk(self, root: str) -> Iterator[str]:
         """Links are followed, once each. Hidden folders are left out."""
@@ -140,7 +166,7 @@ def find_scenes(sources: Iterable[str], filters: Filters, mosaic: bool) -> list[
     for together in ([address] for address in given) if mosaic else [given]:
         search = Search(filters)
         for address in together:
-            is_list = address.lower().endswith(LIST_SUFFIXES) and not is_companion(address)
+            is_list = address.lower().endswith(list_file.SUFFIXES) and not is_companion(address)
             if is_list and not addresses.is_remote(address) and not _is_pattern(address):
                 search.add_list(Path(address))
             else:
@@ -155,25 +181,6 @@ def find_scenes(sources: Iterable[str], filters: Filters, mosaic: bool) -> list[
         why = "no Item that passes the filters" if has_stac else "no raster or product"
         raise SceneError(f"There is {why} in {names}.")
     return sorted({entry.key: entry for entry in entries}.values(), key=lambda entry: entry.key)
-
-
-def _lines(path: Path) -> list[str]:
-    """A table's column of scenes, or else each line that is not empty or a comment."""
-    text = read_text(path)
-    with suppress(LabelError):
-        return list(
-            filter(None, read_table(path, {"scene": LIST_COLUMN}, ["scene"]).column("scene"))
-        )
-    lines = (line.strip(" \t\N{NO-BREAK SPACE},;").strip("\"'") for line in text.splitlines())
-    return [line for line in lines if line and not line.startswith(("#", "sep="))]
-
-
-def _beside(path: Path, line: str) -> str:
-    """A listed path starts from the list's folder, or else from where the user is."""
-    given = Path(line).expanduser()
-    places = path.parent / given, given
-    found = (p for p in places if p.exists() or glob.glob(str(p), recursive=True))  # noqa: PTH207
-    return str(next(found, places[0]))
 
 
 def _is_scene_file(address: str) -> bool:
@@ -192,8 +199,7 @@ def _may_be_an_api(address: str) -> bool:
 
 
 def _absolute(address: str) -> str:
-    is_local = not (addresses.is_remote(address) or address.startswith("/vsi"))
-    return os.path.abspath(address) if is_local else address  # noqa: PTH100 (links stay links)
+    return os.path.abspath(address) if addresses.is_local(address) else address  # noqa: PTH100 (links stay)
 
 
 def _check_count(count: int, most: int, what: str) -> None:

@@ -1,7 +1,7 @@
 """The Items of a static STAC catalogue, or of a search of a STAC API."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import date
@@ -36,16 +36,15 @@ def is_stac_file(path: str) -> bool:
 
 
 def entries(address: str, filters: Filters) -> Iterator[Entry]:
-    if not addresses.is_remote(address):
-        address = str(Path(address).absolute())
     if addresses.file_name(address) == "search" and address.lower().startswith("http"):
         address = "".join(address.rsplit("/search", 1))
     document = _read(address)
-    if _links(document, "search") or (
-        document.get("type") == "Collection" and _links(document, "items")
-    ):
-        for item in _searched(document, address, filters):
-            yield from _entry(item, next(iter(_links(item, "self")), address), address, filters)
+    if _links(document, "search", "items"):
+        is_part = document.get("type") == "Collection"
+        root = next(iter(_links(document, "root") * is_part), address)
+        for item in _searched(root, [document["id"]] if is_part else filters.collections, filters):
+            base = next(iter(_links(item, "self")), root)
+            yield from _entry(item, base, root.rstrip("/"), filters)
         return
     seen, level = {unsigned(address)}, [(address, document)]
     with ThreadPoolExecutor(READERS) as pool:
@@ -66,14 +65,11 @@ def entries(address: str, filters: Filters) -> Iterator[Entry]:
             level = zip(linked, pool.map(_read_or_fault, linked), strict=True) if linked else []  # type: ignore[assignment]
 
 
-def _searched(document: Document, address: str, filters: Filters) -> Iterator[Document]:
+def _searched(address: str, collections: Sequence[str], filters: Filters) -> Iterator[Document]:
     import pystac_client
     import urllib3
     from pystac_client.stac_api_io import StacApiIO
 
-    collections = list(filters.collections)
-    if document.get("type") == "Collection":
-        collections, address = [document["id"]], next(iter(_links(document, "root")), address)
     if filters.aoi is None and filters.dates is None:
         raise OptionError(f"A search of {addresses.shown(address)} needs --aoi or --dates.")
     retries = urllib3.Retry(
@@ -88,7 +84,7 @@ def _searched(document: Document, address: str, filters: Filters) -> Iterator[Do
         asks_cloud = filters.max_cloud is not None and api.conforms_to("QUERY")
         days = [".." if day in (date.min, date.max) else day.isoformat() for day in filters.days]
         yield from api.search(
-            collections=collections or None,
+            collections=list(collections) or None,
             bbox=None if filters.aoi is None else filters.bbox(),
             datetime=filters.dates and "/".join(days),
             query={"eo:cloud_cover": {"lte": filters.max_cloud}} if asks_cloud else None,

@@ -12,7 +12,7 @@ from rsmap.pipeline import Summary
 
 
 def plot_map(job: Job, summary: Summary, ax: Any = None) -> Any:
-    grid, classes = job.grid, job.info.classes
+    grid, classes = job.grid.part(job.frame), job.info.classes
     colours = np.zeros((256, 4), np.uint8)
     colours[1 : len(classes) + 1] = [(*land.rgb, 255) for land in classes]
     if ax is None:

@@ -37,7 +37,7 @@ def page(template: str, **values: Any) -> str:
 
 def report(job: Job, summary: Summary) -> str:
     scene, (codes, confidence) = summary.overview[:3], summary.overview[3:]
-    height, width = np.multiply(job.grid.box.shape, job.grid.ground_size)
+    height, width = np.multiply(job.frame.shape, job.grid.ground_size)
     picture = Image.merge("RGB", [Image.fromarray(plane) for plane in scene])
     if confidence.any() and not job.scene.is_picture:  # clears the haze, for the eye alone
         picture = ImageOps.autocontrast(picture, (0.1, 0.5), mask=Image.fromarray(confidence > 0))

@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rsmap.chips import Index
+from rsmap.choices import CHIP
 from rsmap.job import Job
-from rsmap.weights.familiar import is_familiar, plot_means
+from rsmap.weights.familiar import PLOT, is_familiar, plot_means
 
 MOST_UNFAMILIAR = 0.25
 MOST_CLOUD = 0.5
@@ -41,14 +43,30 @@ class Plots(NamedTuple):
 
 
 def count_plots(
-    job: Job, chips: Sequence[np.ndarray], real: Sequence[np.ndarray], scores: np.ndarray
+    job: Job,
+    places: Sequence[Index],
+    chips: Sequence[np.ndarray],
+    real: Sequence[np.ndarray],
+    scores: np.ndarray,
 ) -> Plots:
     if (table := job.network.weights.familiar_colours) is None:
         return Plots()
     kinds = []
-    for chip, ground, cells in zip(chips, real, scores, strict=True):
+    for place, chip, ground, cells in zip(places, chips, real, scores, strict=True):
         kind = (~is_familiar(chip, table)).astype(int)
         if job.finds_cloud:
             kind[plot_means(cells[-1:])[0] > 0.5] = 2
-        kinds.append(kind[plot_means([ground * np.uint8(255)])[0] > 127])
+        kinds.append(kind[(plot_means([ground * np.uint8(255)])[0] > 127) & _wanted(job, place)])
     return Plots(*np.bincount(np.concatenate(kinds), minlength=3).tolist())
+
+
+def _wanted(job: Job, chip: Index) -> np.ndarray | bool:
+    """Which of a chip's plots meet the area of interest."""
+    if job.aoi is None:
+        return True
+    strides, scales = zip(
+        *((axis.stride, axis.scale) for axis in (job.plan.rows, job.plan.columns)), strict=True
+    )
+    corners = np.mgrid[:CHIP:PLOT, :CHIP:PLOT].transpose(1, 2, 0) + np.multiply(chip, strides)
+    boxes = np.concatenate([(corners + 0.5) * scales, (corners + PLOT - 0.5) * scales], axis=2)
+    return job.aoi.touch(boxes.reshape(-1, 4)).reshape(corners.shape[:2])

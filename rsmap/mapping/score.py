@@ -11,7 +11,7 @@ from rsmap.choices import CELL, CELLS, CHIP, NODATA, OUTSIDE_AOI
 from rsmap.grid import Box
 from rsmap.job import Job
 from rsmap.mapping.doubts import Plots, count_plots
-from rsmap.mapping.overview import Sketch, sketch_of, sketch_step
+from rsmap.mapping.overview import Sketch, sketch_of
 from rsmap.mapping.resample import resample, taps_matrix
 from rsmap.mapping.water import PICTURE, REFLECTANCE, STEPS, water_evidence
 from rsmap.scene.piece import VALID, Pixels
@@ -52,7 +52,7 @@ def score_block(job: Job, block: Index) -> ScoredBlock:
         return ScoredBlock(cues, [], np.empty(shape, np.float16))
     backend = job.network.load()
     scores = np.broadcast_to(backend.score(np.stack(chips)).transpose(0, 3, 1, 2), shape)
-    plots = count_plots(job, chips, real, scores)
+    plots = count_plots(job, places, chips, real, scores)
     if job.per_chip:
         scores = _one_label_each(job, scores, np.stack(real))
     return ScoredBlock(
@@ -144,8 +144,8 @@ def _sketch(job: Job, pixels: Pixels, box: Box, core: Box) -> Sketch:
     """Red, green and blue for the eye. Bands that are not colours show as they come."""
     part, scaling = core.clip(box), job.info.scaling
     planes = pixels.values[: len(job.info.bands), *part.within(box)]
-    place, values = sketch_of(planes, part, sketch_step(job.grid))
-    if scaling.raw:
+    place, values = sketch_of(planes, part, job.frame)
+    if scaling.raw and values.size:
         return Sketch(place, grey_levels(values, scaling)[np.arange(3) % len(values)])
     colours = values[:3] if job.scene.is_picture else as_picture(values[:3])
     return Sketch(place, (255 * colours.clip(0, 1)).astype(np.uint8))

@@ -11,7 +11,7 @@ import numpy as np
 from rsmap.chips import Index
 from rsmap.grid import Box, Grid
 from rsmap.mapping.label import Labels
-from rsmap.mapping.overview import Sketch, sketch_of, sketch_step
+from rsmap.mapping.overview import Sketch, sketch_of
 from rsmap.mapping.polygons import Features, Pieces, Rim, join_tiles, tile_polygons
 from rsmap.mapping.regions import Runs
 from rsmap.mapping.sieve import sieve_tile
@@ -47,6 +47,8 @@ class TiledMap(ABC):
         store: Store,
     ) -> None:
         self.grid, self.classes, self.store = grid, classes, store
+        self.frame = grid.box
+        """The part that overviews show."""
         self.tiles = {
             (row, column): Box(row, column, row + 1, column + 1).times(TILE).clip(grid.box)
             for row, column in sorted(indexes)
@@ -73,7 +75,7 @@ class TiledMap(ABC):
         labels, tile = self.map(index), self.tiles[index]
         runs = Runs.of(labels.codes)
         hectares = np.bincount(runs.codes, runs.hectares(self.grid.part(tile)), 256)
-        return Measured(hectares, sketch_of(labels, tile, sketch_step(self.grid)))
+        return Measured(hectares, sketch_of(labels, tile, self.frame))
 
     def polygons(self, index: Index) -> tuple[Pieces, Rim] | None:
         def compute() -> tuple[Pieces, Rim] | None:

@@ -1,6 +1,5 @@
 """What near infrared says about water, which a network of red, green and blue cannot see."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -27,13 +26,11 @@ class Limits(NamedTuple):
     """Near infrared so dark that it cannot speak against water."""
     clear: float
     """Near infrared bright enough that it can."""
-    opaque: float = math.inf
-    """What a fourth band holds if it is really a mask with soft edges."""
 
 
 REFLECTANCE = Limits(unsure=0.1, dark=0.08, bright=0.14, beyond=0, noise=0.02, clear=0.06)
 # Each band of a picture has its own stretch, so bare fields often have an index above zero.
-PICTURE = Limits(unsure=0.25, dark=0.2, bright=0.35, beyond=1, noise=0.1, clear=0.25, opaque=0.99)
+PICTURE = Limits(unsure=0.25, dark=0.2, bright=0.35, beyond=1, noise=0.1, clear=0.25)
 
 
 def water_evidence(green: np.ndarray, nir: np.ndarray, limits: Limits = REFLECTANCE) -> np.ndarray:
@@ -45,7 +42,7 @@ def water_evidence(green: np.ndarray, nir: np.ndarray, limits: Limits = REFLECTA
     most = ((limits.bright - nir) / (limits.bright - limits.dark)).clip(-limits.beyond, 1)
     least = ((limits.noise - nir) / (limits.clear - limits.noise)).clip(-1, 0)
     steps = np.rint(np.minimum(np.maximum(index, least), most) * STEPS)
-    steps[np.isnan(steps) | (nir > limits.opaque)] = 0
+    steps[np.isnan(steps)] = 0
     return steps.astype(np.int8)
 
 

@@ -26,6 +26,10 @@ def is_remote(address: str) -> bool:
     return address.lower().startswith(("http://", "https://", "s3://"))
 
 
+def is_local(address: str) -> bool:
+    return not (is_remote(address) or address.startswith("/vsi"))
+
+
 def address_of(given: str | os.PathLike[str]) -> str:
     """GDAL's spellings of an address become the plain one, whose secrets rsmap knows to hide."""
     address = re.sub(r"^/vsicurl(_streaming)?/", "", os.fspath(given))
@@ -84,9 +88,8 @@ def gdal_settings(address: str) -> dict[str, Any]:
 def list_files(address: str) -> list[str] | None:
     """The files in a folder, archive, S3 prefix or glob; none if `address` is one file."""
     if address.lower().startswith("s3://"):
-        keys = list_s3(address)
-        return None if keys is None else list(keys)
-    if is_remote(address) or address.startswith("/vsi"):
+        return list(list_s3(address)) if is_s3_folder(address) else None
+    if not is_local(address):
         return None
     path = Path(address).absolute()
     if path.is_dir():
@@ -188,14 +191,15 @@ def _request(address: str, stream: bool = False, **headers: str) -> Any:
     return response
 
 
-def list_s3(address: str) -> dict[str, str] | None:
-    """The files under a prefix or glob, and their versions; none if `address` is one file."""
+def is_s3_folder(address: str) -> bool:
+    """A bucket, prefix or glob, and not one file."""
+    is_prefix = "/" not in address[5:] or address.endswith(("/", ".SAFE"))
+    return is_prefix or glob.has_magic(address) or "." not in file_name(address)
+
+
+def list_s3(address: str) -> dict[str, str]:
+    """The files under a prefix or glob, and their versions."""
     is_glob = glob.has_magic(address)
-    is_bucket = "/" not in address[5:]
-    if not (
-        is_glob or is_bucket or address.endswith(("/", ".SAFE")) or "." not in file_name(address)
-    ):
-        return None
     with _reading(address, "list"):
         keys = (s3_files().glob if is_glob else s3_files().find)(address, detail=True)
     return {f"s3://{key}": s3_version(keys[key]) for key in sorted(keys)}

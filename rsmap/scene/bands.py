@@ -221,7 +221,7 @@ def _alpha_places(tiles: Sequence[Product], roles: dict[str, int]) -> list[int]:
     values = values[(values != 0) | (colour != 0)]
     clear_cut = np.isin(values, (0, 255, 32767, 65535))
     # A real alpha band may have soft edges.
-    return [last] if clear_cut.all() or (tagged and clear_cut.mean() > 0.8) else []
+    return [last] if clear_cut.all() or clear_cut.mean() > (0.8 if tagged else 0.95) else []
 
 
 def _unnamed(

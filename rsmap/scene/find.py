@@ -18,10 +18,21 @@ from rsmap.scene.stac import PackedItem, item_product, read_item
 from rsmap.scene.vendors import LANDSAT_METADATA, SAFE_METADATA, add_metadata
 
 MAX_FILES = 20_000
-RASTER_SUFFIXES = (".tif", ".tiff", ".jp2", ".vrt", ".img", ".jpg", ".jpeg", ".png", *UNREADABLE)
+RASTER_SUFFIXES = (
+    ".tif",
+    ".tiff",
+    ".jp2",
+    ".vrt",
+    ".img",
+    ".ntf",
+    ".jpg",
+    ".jpeg",
+    ".png",
+    *UNREADABLE,
+)
 NOT_IMAGERY = re.compile(
-    r"QI_DATA|__MACOSX|[/\\]\.rsmap-|[/\\]\.[^/\\]*$|_udm2?[_.]|_(landcover|confidence)\.tif$"
-    r"|_thumb_|_ST_B\d+\.",
+    r"QI_DATA|__MACOSX|[/\\]\.rsmap-|[/\\]\.[^/\\]*$|_(landcover|confidence)\.tif$"
+    r"|(_udm2?[_.]|_thumb_|_ST_B\d+\.)[^/\\]*$",
     re.I,
 )
 PREVIEW = re.compile(r"TCI|PVI|true.?colou?r|visual|preview|\.(jpe?g|png)$", re.I)
@@ -74,7 +85,7 @@ def _products_in(addresses: list[str], mosaic: bool) -> list[Product]:
     files: list[str] = []
     rasters: list[str] = []
     for address in addresses:
-        listed = files_described_by(address) or list_files(address)
+        listed = _files_described_by(address) or list_files(address)
         files += [absolute(address)] if listed is None else listed
         rasters += files[-1:] if listed is None else filter(is_imagery, listed)
     rasters = list(dict.fromkeys(rasters))
@@ -82,7 +93,7 @@ def _products_in(addresses: list[str], mosaic: bool) -> list[Product]:
         raise SceneError(f"{_title(addresses)} holds no GeoTIFF, JPEG 2000 or VRT file.")
     if len(rasters) > MAX_FILES:
         raise SceneError(f"{_title(addresses)} holds over {MAX_FILES:,} rasters. Map it in parts.")
-    neighbours = {*files, *_local_neighbours(rasters)}
+    neighbours = {*files, *local_neighbours(rasters)}
     products = _described(_title(addresses), rasters, neighbours, mosaic or len(addresses) > 1)
     if len(products) > 1 and not mosaic and all(len(product.bands) == 1 for product in products):
         bands = [product.bands[0] for product in products]
@@ -129,7 +140,7 @@ def _clues(raster: Raster) -> str:
     return " ".join([*folders, file_name(path), *tags])
 
 
-def files_described_by(address: str) -> list[str] | None:
+def _files_described_by(address: str) -> list[str] | None:
     """A product's metadata file stands for the product."""
     path = Path(address).absolute()
     if is_remote(address) or not path.is_file():
@@ -142,7 +153,7 @@ def files_described_by(address: str) -> list[str] | None:
     return None
 
 
-def _local_neighbours(rasters: list[str]) -> list[str]:
+def local_neighbours(rasters: list[str]) -> list[str]:
     """Files beside the given ones, and at the root of a SAFE folder that they are in."""
     folders = {Path(address).parent for address in rasters if not is_remote(address)}
     folders |= {up.parent for folder in folders for up in folder.parents if up.name == "GRANULE"}

@@ -1,5 +1,6 @@
 """The area of interest and the user's mask, from a bounding box, a vector file or a raster."""
 
+import math
 import os
 import re
 from dataclasses import dataclass
@@ -34,6 +35,10 @@ class Shapes:
         touched = np.zeros(len(boxes), bool)
         touched[self.tree.query(shapely.box(*boxes.T[[1, 0, 3, 2]]), "intersects")[0]] = True
         return touched
+
+    def bounds(self) -> Box:
+        left, top, right, bottom = shapely.total_bounds(self.tree.geometries)
+        return Box(math.floor(top), math.floor(left), math.ceil(bottom), math.ceil(right))
 
     def cover(self, box: Box) -> np.ndarray:
         """True for the pixels whose centres are inside."""

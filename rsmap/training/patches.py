@@ -44,7 +44,10 @@ def crop(
             part = cv2.resize(part, shape[::-1], interpolation=kernel).reshape(*shape, -1)
         return part
 
-    image = cut(patch.image, cv2.INTER_CUBIC if scale > 1 else cv2.INTER_AREA)
+    # Averaging takes up to four bands.
+    image = cut(
+        patch.image, cv2.INTER_AREA if scale < 1 and patch.image.shape[2] <= 4 else cv2.INTER_CUBIC
+    )
     if patch.labels is None:
         return image, np.full(shape, patch.code if patch.is_known else UNLABELLED)
     return image, cut(patch.labels[..., None], cv2.INTER_NEAREST)[..., 0]

@@ -105,9 +105,13 @@ class Plan:
             p: [i.digest for i in own] for p, own in self.split.items()
         }
         parts["names"] = [image.name_digest for image in seen]
-        if start := self.start:
-            parts["earlier"] = sorted(start.seen_digests())
-            parts["names"] = sorted({*parts["names"], *start.digests("names")})
+        if earlier := list(filter(None, [self.start, self.teacher and self.teacher.weights])):
+            parts["earlier"] = sorted({n for own in earlier for n in own.seen_digests()})
+            parts["names"] = sorted(
+                {*parts["names"], *(n for own in earlier for n in own.digests("names"))}
+            )
+        if self.teacher:
+            parts["teacher"] = [int(self.teacher.weights.sha256[:16], 16)]
         return {SPLIT + part: np.array(own, np.uint64) for part, own in parts.items()}
 
 

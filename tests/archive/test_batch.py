@@ -114,6 +114,7 @@ def test_a_result_that_lost_a_file_or_is_damaged_is_made_again(batch, scenes):
     batch(scenes)
     (result("a") / "a_areas.csv").unlink()
     (result("a") / "notes.txt").write_text("mine")
+    (result("a") / ".#notes.txt").symlink_to("nowhere")
     (result("b") / "b_confidence.tif").write_bytes(b"")
     assert mapped_now(batch(scenes)) == ["a", "b"]
     assert [path.read_text() for path in Path("out/edited").glob("*/notes.txt")] == ["mine"]
@@ -127,6 +128,16 @@ def test_earlier_results_stay_until_their_folder_is_deleted(batch, scenes):
     assert batch("in/b.tif").areas().area_ha.sum() == pytest.approx(
         both.areas().area_ha.sum() / 2, rel=1e-3
     )
+
+
+def test_copies_of_results_are_left_alone_and_a_moved_archive_counts_once(batch, scenes):
+    mosaic = Path(batch(scenes).maps[0]).parent
+    shutil.copytree(result("a"), "out/copy-of-a")
+    mosaic.rename("out/mosaic-final")
+    archive = batch(Path(scenes).rename("moved"))
+    assert statuses(archive) == ["skipped", "skipped", "done", "done"]
+    assert read(mosaic / "mosaic_count.tif").max() == 1
+    assert Path("out/mosaic-final/mosaic_landcover.tif").exists()
 
 
 def test_a_large_scene_resumes_where_it_stopped(batch, network, map_of):

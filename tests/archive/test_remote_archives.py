@@ -13,6 +13,8 @@ import shapely
 from helpers import landscape, read, shifted, statuses, write_scene
 from servers import SECRET
 
+from rsmap.archive.filters import Filters
+from rsmap.archive.sources import find_scenes
 from rsmap.errors import OptionError, OutputError, SceneError
 
 HERE, ELSEWHERE = (9, 49.6, 9.1, 49.7), (20, 40, 21, 41)
@@ -165,6 +167,12 @@ def test_sources_and_results_on_s3(batch, s3, server, monkeypatch, map_of):
             write_scene(f"{name}.tif", landscape(60, 150), transform=shifted(number)),
             f"scenes/in/{name}.tif",
         )
+
+    s3.pipe({"scenes/in/.trash/c.tif": b"old", "scenes/inner.txt": b"other"})
+    for source in ("s3://scenes/i*", "s3://scenes/**/*.tif", "s3://scenes/in"):
+        assert [entry.stem for entry in find_scenes([source], Filters(), False)] == ["a", "b"]
+    with pytest.raises(SceneError, match="No file is under"):
+        batch("a.tif", "s3://scenes/typo/")
 
     def run(**options):
         return batch("s3://scenes", output="s3://scenes/maps", **options)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import rasterio.shutil
 from helpers import counts, landscape, read, statuses, write_raster, write_scene
 from PIL import Image
 from products import BANDS, landsat_product, safe_product
@@ -51,7 +52,17 @@ def test_a_product_or_a_set_of_band_files_is_one_scene(batch, map_of, truth):
     assert [
         row.folder[:4] for row in batch("in", merge=False, polygons=False).rows if row.is_new
     ] == ["LC08"]
-    assert stems(*Path("in/flat").iterdir()) == stems("in/flat")
+    assert stems(*Path("in/flat").iterdir()) == stems("in/*/*_MTL.txt") == stems("in/flat")
+
+
+def test_a_scene_is_not_lost_to_a_word_in_its_name(truth):
+    for name in ("B04", "B03", "B02"):
+        write_raster(f"in/Michigan_Thumb_2022/{name}.tif", truth)
+    for name in ("Westcity", "Main_ST_2020", "TCI"):
+        write_scene(f"in/Michigan_Thumb_2022/{name}.tif", truth)
+    assert stems("in") == ["Main_ST_2020", "Michigan_Thumb_2022", "Westcity"]
+    rasterio.shutil.copy("in/Michigan_Thumb_2022/Westcity.tif", "in/whole.vrt", "VRT")
+    assert stems("in") == ["Main_ST_2020", "Michigan_Thumb_2022", "whole"]
 
 
 def test_globs_links_repeats_and_mosaics(scenes):
@@ -75,6 +86,8 @@ def test_globs_links_repeats_and_mosaics(scenes):
     "text",
     [
         "a.tif\ndeep/b b.tif",
+        "Path\na.tif\n# source\ndeep/",
+        "scene,path\nfirst,a.tif\nsecond,deep",
         '\ufeff# spring\r\n\r\n "a.tif" \r\nin/deep/*.tif;\r\n',
         "My scenes\n\nDate;Path\n2024;a.tif\n;\n2023;deep\n",
     ],
@@ -141,7 +154,7 @@ def test_open_and_single_dates_and_those_in_doubt():
     assert parse_dates("2024-02") == (date(2024, 2, 1), date(2024, 2, 29))
     assert parse_dates("2023/2024") == (date(2023, 1, 1), date(2024, 12, 31))
     assert parse_dates("2024/..") == (date(2024, 1, 1), date.max)
-    for text in ("01/02/2024", "2024-13", "2025/2024", "..", "summer", ""):
+    for text in ("01/02/2024", "2024-13", "2024-05/09", "2025/2024", "..", "summer", ""):
         with pytest.raises(OptionError, match="year first"):
             parse_dates(text)
 

@@ -1,0 +1,36 @@
+"""A text file or table that lists sources."""
+
+import glob
+import re
+from pathlib import Path
+
+from rsmap.scene.addresses import address_of, is_local
+from rsmap.tables import MOST_TITLE_ROWS, column_key, read_table, read_text
+
+SUFFIXES = ".txt", ".csv", ".tsv", ".lst", ".list"
+COLUMN = "path", "url", "href", "address", "source", "file", "filename", "scene", "scenes"
+
+
+def listed_in(path: Path) -> list[str]:
+    """A table's column of sources, or else each line that is not empty, a comment or a heading."""
+    lines = (line.strip(" \t\N{NO-BREAK SPACE},;") for line in read_text(path).splitlines())
+    kept = [line for line in lines if line and not line.startswith(("#", "sep="))]
+    rows = [re.split("[,;\t|]", line) for line in kept[:MOST_TITLE_ROWS]]
+    if any(len(row) > 1 and any(map(_is_heading, row)) for row in rows):
+        cells = read_table(path, {"source": COLUMN}, ["source"]).column("source")
+        return [_placed(path, cell) for cell in cells if cell]
+    sources = ((line, _placed(path, line.strip("\"'"))) for line in kept)
+    return [source for line, source in sources if not _is_heading(line) or Path(source).exists()]
+
+
+def _is_heading(cell: str) -> bool:
+    return column_key(cell) in COLUMN and not re.search(r"[/\\]", cell)
+
+
+def _placed(path: Path, line: str) -> str:
+    """A listed path starts from the list's folder, or else from where the user is."""
+    if not is_local(address := address_of(line)):
+        return address
+    places = path.parent / Path(address).expanduser(), Path(address)
+    found = (p for p in places if p.exists() or glob.glob(str(p), recursive=True))  # noqa: PTH207
+    return str(next(found, places[0]))
