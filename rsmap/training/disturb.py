@@ -20,11 +20,8 @@ def rough_water(rng: Generator, shape: tuple[int, ...]) -> np.ndarray:
     plume = 1 + rng.uniform(0, 0.3) * smooth_noise(rng, shape, rng.uniform(20, 90))
     sediment = 45 * rng.random() ** 1.5 * plume[..., None] * colour
 
-    streak = np.zeros((7, 7), np.float32)
     reach = np.round(rng.uniform(-3, 3, 2)).astype(int)
-    cv2.line(streak, tuple(3 - reach), tuple(3 + reach), (1.0,))
-    waves = smooth_noise(rng, shape, rng.uniform(1, 2.5))
-    waves = cv2.filter2D(waves, -1, streak / np.linalg.norm(streak))
+    waves = _streaked(smooth_noise(rng, shape, rng.uniform(1, 2.5)), reach)
     height = 5 * rng.random() ** 2
     caps = (rng.random(shape[:2]) < 0.02 * rng.random() ** 3) * rng.exponential(20, shape[:2])
     glint = height * (waves + rng.uniform(0, 3)) + cv2.GaussianBlur(caps, (0, 0), 0.5)
@@ -49,6 +46,28 @@ def withering(rng: Generator, image: np.ndarray, hazy: bool) -> np.ndarray:
     green = np.maximum(ground[..., 1] - ground[..., 0], 0)
     amount = (rng.uniform(0.3, 1.2) + 0.4 * smooth_noise(rng, image.shape, 50)).clip(0, 1.4)
     return (green * amount)[..., None] * np.array([1.6, 0.2, 0.3], np.float32)
+
+
+def leafless(rng: Generator, image: np.ndarray) -> np.ndarray:
+    """A wood in winter: brown litter under the parallel shadows of its trunks."""
+    grey = image.mean(2, keepdims=True).clip(1)
+    crowns = grey / (cv2.blur(grey, (15, 15))[..., None] + 1)
+    litter = rng.uniform(55, 135) * (1 + rng.uniform(0.05, 0.3) * np.array([1, 0, -0.9]))
+    turn = rng.uniform(3, 10) * np.exp(2j * np.pi * rng.random())
+    reach = np.round([turn.real, turn.imag]).astype(int)
+    trunks = _streaked(smooth_noise(rng, image.shape, rng.uniform(1, 1.6)), reach)
+    light = rng.uniform(0.08, 0.25) * trunks + rng.uniform(0, 0.12) * smooth_noise(
+        rng, image.shape, 12
+    )
+    light = light + rng.uniform(0, 0.12) * smooth_noise(rng, image.shape, 1)
+    return (litter * crowns ** rng.uniform(0.2, 0.9) * np.exp(light)[..., None]).astype(np.float32)
+
+
+def _streaked(noise: np.ndarray, reach: np.ndarray) -> np.ndarray:
+    middle = np.abs(reach).max()
+    streak = np.zeros((2 * middle + 1,) * 2, np.float32)
+    cv2.line(streak, tuple(middle - reach), tuple(middle + reach), (1.0,))
+    return cv2.filter2D(noise, -1, streak / np.linalg.norm(streak))
 
 
 def shade(rng: Generator) -> np.ndarray:

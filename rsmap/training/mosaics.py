@@ -64,6 +64,9 @@ class Mosaics(Dataset[Sample]):
         if rng.random() < disturbance.season:
             hazy = self.recipe.scaling is not None and self.recipe.scaling.white is not None
             image += disturb.withering(rng, image, hazy) * ~water
+        for code, land in enumerate(self.recipe.classes):
+            if land.name in disturbance.leafless and rng.random() < disturbance.leafless[land.name]:
+                np.copyto(image, disturb.leafless(rng, image), where=(labels == code)[..., None])
         if rng.random() < disturbance.shadow:
             image *= disturb.shade(rng)
         if cloudy:

@@ -81,6 +81,8 @@ class Disturbance(Record):
     rough_water: Share = 0.0
     shallows: Share = 0.0
     season: Share = 0.0
+    leafless: dict[str, Share] = Field(default_factory=dict)
+    """For each class that is named."""
     shadow: Share = 0.0
     cloud: Share = 0.0
     stretch: Share = 0.0
@@ -191,9 +193,17 @@ class Recipe(Record):
             raise ValueError("classes: at least one must be neither narrow nor water")
         if self.mosaic.small_pieces and not set() < set(self.mosaic.small_classes) <= wide:
             raise ValueError(f"mosaic.small_classes: name some of {', '.join(sorted(wide))}")
-        if not {*self.mosaic.roads, *self.mosaic.plain, *self.mosaic.large_classes} <= wide:
+        if (
+            not {
+                *self.mosaic.roads,
+                *self.mosaic.plain,
+                *self.mosaic.large_classes,
+                *self.disturbance.leafless,
+            }
+            <= wide
+        ):
             raise ValueError(
-                f"mosaic.roads, plain and large_classes: name some of {', '.join(sorted(wide))}"
+                f"roads, plain, large_classes and leafless: name some of {', '.join(sorted(wide))}"
             )
         for land in self.classes:
             if not set(map(name_key, land.partly)) <= set(map(name_key, land.folders)):

@@ -15,6 +15,8 @@ BIN = 8
 BLUR = 0.7
 KEPT = 0.99
 """The share of training plots that count as familiar."""
+KEPT_BRIGHT = 0.98
+"""White roofs and glare pile up in a few bins, which are those of snow and sand too."""
 
 
 def plot_means(planes: Iterable[np.ndarray]) -> np.ndarray:
@@ -29,7 +31,10 @@ def colour_table(chips: Iterable[np.ndarray]) -> np.ndarray:
     for chip in chips:
         np.add.at(counts, tuple(plot_means(chip) // BIN), 1)
     density = ndimage.gaussian_filter(counts, BLUR)
-    return density >= np.quantile(density, 1 - KEPT, weights=density, method="inverted_cdf")
+    brightness = np.indices(counts.shape).sum(0)
+    rarest = np.quantile(density, 1 - KEPT, weights=density, method="inverted_cdf")
+    brightest = np.quantile(brightness, KEPT_BRIGHT, weights=density, method="inverted_cdf")
+    return (density >= rarest) & (brightness <= brightest)
 
 
 def is_familiar(chip: np.ndarray, table: np.ndarray) -> np.ndarray:

@@ -13,8 +13,9 @@ train() { # recipe, start, teacher
 train sentinel2_fg_swin_kan_1
 train sentinel2_fg_swin_kan_2 sentinel2_fg_swin_kan_1
 train sentinel2_fg_swin_kan sentinel2_fg_swin_kan_2 sentinel2_fg_swin_kan_2
-train aerial_fg_swin_kan sentinel2_fg_swin_kan
+train aerial_fg_swin_kan_1 sentinel2_fg_swin_kan
+train aerial_fg_swin_kan aerial_fg_swin_kan_1
 for model in lace_net csat fs_lmffnet rmsenet; do
   train "sentinel2_$model" "" sentinel2_fg_swin_kan_2
-  train "aerial_$model" "sentinel2_$model" aerial_fg_swin_kan
+  train "aerial_$model" "sentinel2_$model" aerial_fg_swin_kan_1
 done
