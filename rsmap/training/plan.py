@@ -161,6 +161,7 @@ def plan_training(
         scaling=scaling,
         ground_size=size,
         min_area=recipe.min_area,
+        coarsest=recipe.coarsest,
         limits=recipe.limits,
         training=Provenance(
             data=recipe.data.name or data.resolve().name,

@@ -157,6 +157,7 @@ class Recipe(Record):
     repeats: PositiveInt = 1
     min_area: NonNegativeFloat = 0.0
     store_int8: bool = False
+    coarsest: PositiveFloat | None = None
     limits: tuple[str, ...] = ()
     data: Data = Data()
     scaling: Scaling | None = None

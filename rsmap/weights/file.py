@@ -36,7 +36,9 @@ class Weights:
     def tensors(self) -> dict[str, np.ndarray]:
         stored = load_file(self.path)
         return {
-            name: array * stored[name + INT8_SCALE] if name + INT8_SCALE in stored else array
+            name: array * stored[name + INT8_SCALE]
+            if name + INT8_SCALE in stored
+            else _whole(array)
             for name, array in stored.items()
             if not (name.endswith(INT8_SCALE) or name.startswith((SPLIT, PIXEL_HEAD, FAMILIAR)))
         }
@@ -100,6 +102,17 @@ def write_weights(
             largest = np.abs(array).max(axis=tuple(range(1, array.ndim)), keepdims=True)
             stored[name + INT8_SCALE] = scale = np.maximum(largest, 1e-12) / np.float32(127)
             array = np.round(array / scale).astype(np.int8)
+        elif int8:
+            array = halved(array)
         stored[name] = np.asarray(array, order="C")
     with replacing(path) as temporary:
         temporary.write_bytes(save(stored, {METADATA_KEY: info.model_dump_json()}))
+
+
+def halved(array: np.ndarray) -> np.ndarray:
+    fits = array.dtype == np.float32 and np.abs(array).max(initial=0) < np.finfo(np.float16).max
+    return array.astype(np.float16) if fits else array
+
+
+def _whole(array: np.ndarray) -> np.ndarray:
+    return array.astype(np.float32) if array.dtype == np.float16 else array

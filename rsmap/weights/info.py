@@ -93,6 +93,9 @@ class WeightsInfo(Record):
     scaling: Scaling
     ground_size: PositiveFloat
     """Metres that one network pixel covers."""
+    coarsest: PositiveFloat | None = None
+    """If set, they take pixels up to this size, and enlarge none more than twofold: blur misleads
+    them more than a smaller scale does."""
     min_area: float = Field(default=0.0, ge=0)
     """The default minimum mapping unit, in hectares."""
     temperature: PositiveFloat = 1.0
@@ -120,6 +123,10 @@ class WeightsInfo(Record):
     @property
     def outputs(self) -> int:
         return len(self.classes) + self.cloud_output
+
+    def ground_size_for(self, pixel_size: float) -> float:
+        """Metres that one network pixel covers in a scene with pixels of this size."""
+        return max(self.ground_size, pixel_size / 2) if self.coarsest else self.ground_size
 
     @property
     def cells(self) -> int:
