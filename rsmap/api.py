@@ -6,7 +6,6 @@ from rsmap.choices import Progress
 from rsmap.job import open_for_mapping, plan_job
 from rsmap.options import Options
 from rsmap.scene.product import Finding
-from rsmap.weights.registry import NotShippedError
 
 if TYPE_CHECKING:
     from rsmap.result import Result
@@ -28,8 +27,4 @@ def classify(scene: Any, *, progress: Progress | None = None, **options: Any) ->
 def inspect(scene: Any, **options: Any) -> list[Finding]:
     """What `classify` would decide about a scene, and on what evidence."""
     checked = Options(**options)
-    opened, weights = open_for_mapping(scene, checked)
-    try:
-        return plan_job(opened, weights, checked).findings()
-    except NotShippedError as error:
-        return [*opened.findings, Finding("weights", "none", str(error))]
+    return plan_job(*open_for_mapping(scene, checked), checked).findings()

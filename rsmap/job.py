@@ -90,7 +90,8 @@ class Job:
     def findings(self) -> list[Finding]:
         info, plan = self.info, self.plan
         weights = f"{self.network.weights.path.stem} ({len(info.classes)} classes)"
-        how = f"{CHIP} pixels of {info.ground_size:g} m, overlapping by {plan.rows.overlap}"
+        size = info.ground_size_for(max(self.scene.grid.ground_size))
+        how = f"{CHIP} pixels of {size:.3g} m, overlapping by {plan.rows.overlap}"
         if (plan.rows.scale, plan.columns.scale, self.factor) != (1, 1, 1):
             how += ", resampled"
         found = [
@@ -113,7 +114,7 @@ def open_for_mapping(source: Any, options: Options) -> tuple[Scene, Weights | No
     size = (
         max(info.ground_size, info.training.ground_size or 0) if info else registry.COARSEST_SHIPPED
     )
-    coarsest = size * registry.MAX_ENLARGEMENT
+    coarsest = (info and info.coarsest) or size * registry.MAX_ENLARGEMENT
     needs = Needs(info.bands, info.scaling.raw, info.scaling) if info else Needs()
     return open_scene(source, options, coarsest, needs), weights
 
@@ -123,28 +124,24 @@ def plan_job(scene: Scene, weights: Weights | None, options: Options) -> Job:
     reason = "--weights"
     if weights is None:
         name, reason = registry.suited_to(pixel_size, scene.is_picture)
-        try:
-            weights = registry.find_weights(name, options.model)
-        except registry.NotShippedError as error:
-            raise registry.NotShippedError(
-                f"{scene.name} needs `{name}` ({reason}). {error}"
-            ) from None
+        weights = registry.find_weights(name, options.model)
     info = weights.info
     _check_suits(scene, weights, options)
 
-    factor = int(info.ground_size / pixel_size * 1.02)
+    size = info.ground_size_for(pixel_size)
+    factor = int(size / pixel_size * 1.02)
     factor = factor if factor >= 3 else 1
     upright = Upright.of(scene.grid.coarsened(factor))
     per_chip = options.per_chip or (info.head == "chip" and not options.overlap)
     overlap = DEFAULT_OVERLAP if options.overlap is None else options.overlap
-    block = _block_shape(scene, upright, info, options)
+    block = _block_shape(scene, upright, size, options)
     return Job(
         scene,
         Network(weights, options.device, options.precision, options.workers, options.batch_size),
         replace(options, aoi=None, mask=None),  # the layers themselves need not travel
         factor,
         upright,
-        ChipPlan.of(upright.grid, info.ground_size, 0 if per_chip else overlap, block),
+        ChipPlan.of(upright.grid, size, 0 if per_chip else overlap, block),
         per_chip,
         aoi=None if options.aoi is None else read_aoi(options.aoi, upright.grid),
         mask=None if options.mask is None else read_mask(options.mask, upright.grid),
@@ -183,9 +180,9 @@ def _check_suits(scene: Scene, weights: Weights, options: Options) -> None:
         )
 
 
-def _block_shape(scene: Scene, upright: Upright, info: WeightsInfo, options: Options) -> Index:
+def _block_shape(scene: Scene, upright: Upright, size: float, options: Options) -> Index:
     """Chips down and across a block. A file in strips is read in blocks that are wide and low."""
-    chip_pixels = CHIP * info.ground_size / np.prod(upright.grid.ground_size) ** 0.5
+    chip_pixels = CHIP * size / np.prod(upright.grid.ground_size) ** 0.5
     side = options.block_size or int(np.clip(BLOCK_PIXELS // chip_pixels, 1, BLOCK_SIZE))
     if not scene.striped or upright.transposed:
         return side, side

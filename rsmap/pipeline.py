@@ -16,7 +16,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import dask.threaded
+import dask.local
 import numpy as np
 
 from rsmap.chips import Index
@@ -33,6 +33,7 @@ from rsmap.options import Options
 from rsmap.runtime.devices import visible_gpus
 from rsmap.scene.file import close_files
 from rsmap.store import Store
+from rsmap.threads import submitting
 
 if TYPE_CHECKING:
     from rsmap.cluster import Cluster
@@ -99,12 +100,13 @@ class Pipeline(TiledMap):
         polygons: bool = False,
         progress: Progress | None = None,
         cluster: "Cluster | None" = None,
+        pool: ThreadPoolExecutor | None = None,
     ) -> Summary:
         """Compute whatever has not been computed."""
         if self.summary and self._has_polygons >= polygons:
             return self.summary
         with nullcontext(cluster) if cluster or self.summary else self._own_cluster() as cluster:
-            results = self._compute(self.graph(polygons, cluster), progress, cluster)
+            results = self._compute(self.graph(polygons, cluster), progress, cluster, pool)
         blocks = [results[self.key("scores", block)] for block in self.job.plan.blocks]
         tiles = [results[self.key("map", index)] for index in self.tiles]
         counts, backends, plots, sketches = zip(*blocks, strict=True)
@@ -143,7 +145,11 @@ class Pipeline(TiledMap):
         return len(scored.chips), scored.backend, scored.plots, scored.sketch
 
     def _compute(
-        self, graph: Graph, progress: Progress | None, cluster: "Cluster | None"
+        self,
+        graph: Graph,
+        progress: Progress | None,
+        cluster: "Cluster | None",
+        pool: ThreadPoolExecutor | None,
     ) -> dict[Any, Any]:
         from dask.callbacks import Callback
 
@@ -163,9 +169,11 @@ class Pipeline(TiledMap):
             graph[later] += (earlier,)
         report(None)
         try:
-            with ThreadPoolExecutor(threads) as pool:
+            with submitting(pool) as submit:
                 callbacks = [Callback(posttask=report)._callback]
-                values = dask.threaded.get(graph, list(graph), pool=pool, callbacks=callbacks)
+                values = dask.local.get_async(
+                    submit, threads, graph, list(graph), callbacks=callbacks
+                )
         finally:
             close_files()
         return dict(zip(graph, values, strict=True))

@@ -11,6 +11,7 @@ import rsmap
 from rsmap.cli import main
 from rsmap.runtime import Network
 
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # each core runs tests of its own
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime, which checks the exports
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

@@ -193,7 +193,7 @@ def test_cloud_that_the_network_finds_is_no_class(tmp_path, scene, network, monk
 def test_memory_does_not_grow_with_the_scene(weights, monkeypatch):
     """With small tiles, so that small scenes show it. benchmarks/pipeline.py has the real sizes."""
     monkeypatch.setattr(Network, "load", lambda _: MeanColour())
-    monkeypatch.setattr(pipeline, "TILE", 256)
+    monkeypatch.setattr("rsmap.mapping.tiles.TILE", 256)
     monkeypatch.setattr(pipeline, "HALOS", (32,))
     monkeypatch.setattr(store, "RECENT", 12)
     monkeypatch.setattr("rsmap.mapping.polygons.MAX_VERTICES", 2000)
@@ -219,7 +219,7 @@ def test_memory_does_not_grow_with_the_scene(weights, monkeypatch):
 
 def test_plot_has_the_map_its_coordinates_and_a_legend(classify, scene, monkeypatch):
     monkeypatch.setenv("MPLBACKEND", "agg")
-    monkeypatch.setattr("rsmap.export.plot.LONGEST_SIDE", 150)
+    monkeypatch.setattr("rsmap.mapping.overview.LONGEST_SIDE", 150)
     result = classify(scene)
     ax = result.plot()
     assert [text.get_text() for text in ax.get_legend().get_texts()] == [

@@ -5,24 +5,31 @@ import subprocess
 import sys
 import zipfile
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import pytest
 import rasterio
+import rioxarray
+import torch
 from affine import Affine
 from helpers import ROOT, SAMPLE, write_raster
 
 import rsmap
+from rsmap.choices import ModelName
 from rsmap.errors import RsmapError
+from rsmap.models.trained import untrained_network
 from rsmap.runtime import Network
 from rsmap.runtime.gpu import TorchBackend
 from rsmap.training.recipe import Recipe, read_recipe
 from rsmap.weights.registry import SHIPPED, find_weights
 
-LEGEND = (
-    "annual_crop forest herbaceous_vegetation highway industrial pasture permanent_crop "
-    "residential river sea_lake"
-)
+LEGENDS = {
+    "sentinel2": "annual_crop forest herbaceous_vegetation highway industrial pasture "
+    "permanent_crop residential river sea_lake",
+    "aerial": "cropland grass shrub forest water residential buildings paved",
+}
+MODELS = get_args(ModelName)
 OPEN_LAND, FOREST, WATER = (1, 3, 6, 7), (2,), (9, 10)
 
 
@@ -31,11 +38,38 @@ def sample_map():
     return rsmap.classify(SAMPLE, model="fg_swin_kan").landcover.to_numpy()
 
 
-def test_the_weights_have_the_promised_codes_and_come_from_their_recipe():
-    info = find_weights("sentinel2", None).info
-    assert [land.name for land in info.classes] == LEGEND.split()
-    recipe = read_recipe(ROOT / "workflows" / "sentinel2_fg_swin_kan.toml")
-    assert Recipe.model_validate(info.training.recipes[-1]) == recipe
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("name", LEGENDS)
+def test_the_weights_have_the_promised_codes_and_come_from_their_recipe(name, model):
+    weights = find_weights(name, model)
+    assert [land.name for land in weights.info.classes] == LEGENDS[name].split()
+    recipe = read_recipe(ROOT / "workflows" / "shipped" / f"{name}_{model}.toml")
+    assert Recipe.model_validate(weights.info.training.recipes[-1]) == recipe
+    assert weights.info.scores["validation_calibration_error"] < 0.05
+    with torch.device("meta"):
+        assert untrained_network(weights.info).state_dict().keys() >= {
+            n.partition(":")[0] for n in weights.tensors()
+        }
+
+
+def test_all_shipped_weights_fit_their_budget():
+    assert sum(path.stat().st_size for path in SHIPPED.iterdir()) < 55e6
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_each_network_maps_the_sample_much_as_the_default_does(model, sample_map, monkeypatch):
+    backend = TorchBackend(find_weights("sentinel2", model), "cpu", batch_size=1)
+    monkeypatch.setattr(Network, "load", lambda _: backend)  # compiling takes longer than this
+    codes = rsmap.classify(rioxarray.open_rasterio(SAMPLE)[:, :416, :416], model=model).landcover
+    groups = np.array([0, 3, 2, 3, 4, 4, 3, 3, 4, 1, 1])
+    assert (groups[codes] == groups[sample_map[:416, :416]]).mean() > 0.75
+
+
+def test_false_colour_is_called_unfamiliar_and_true_colour_is_not():
+    scene = rioxarray.open_rasterio(SAMPLE)[:, :224, :224]
+    assert rsmap.classify(scene).warnings == []
+    (warning,) = rsmap.classify(scene, bands="red=4,green=3,blue=2").warnings
+    assert "unlike anything" in warning
 
 
 def test_the_samples_map_shows_its_fields_woods_and_creeks(sample_map):
@@ -91,7 +125,10 @@ def test_the_wheel_holds_the_weights():
     assert packed == {path.name for path in SHIPPED.iterdir()} != set()
 
 
-@pytest.mark.parametrize(("case", "target"), [("patchwork", 0.95), ("virginia_nir", 0.90)])
+@pytest.mark.parametrize(
+    ("case", "target"),
+    [("patchwork", 0.95), ("virginia_nir", 0.90), ("overcast", 0.90), ("autzen", 0.78)],
+)
 def test_scores_on_labelled_scenes(test_data, case, target, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     scorer = [sys.executable, test_data / "tools" / "score_maps.py", case]

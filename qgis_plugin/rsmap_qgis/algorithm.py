@@ -78,7 +78,7 @@ class Algorithm(QgsProcessingAlgorithm):
                 "MODEL", "Network", MODELS, defaultValue=MODELS[0], usesStaticStrings=True
             )
         )
-        title = "Your own weights, in place of the network's"
+        title = "Or your own weights"
         self.addParameter(
             QgsProcessingParameterFile("WEIGHTS", title, optional=True, fileFilter=WEIGHTS_FILES)
         )

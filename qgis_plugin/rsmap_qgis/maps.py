@@ -78,7 +78,7 @@ class ClassifyScene(Classify):
     def initAlgorithm(self, _: Any = None) -> None:
         self.addParameter(QgsProcessingParameterRasterLayer("INPUT", "Scene"))
         self.add_mapping()
-        title = "Replace an earlier map of this scene in the folder"
+        title = "Replace an earlier map"
         self.addParameter(QgsProcessingParameterBoolean("OVERWRITE", title, False))
 
     def words(self, values: Values, context: QgsProcessingContext) -> list[str]:

@@ -19,6 +19,7 @@ from rsmap.choices import Progress
 from rsmap.job import Job, open_for_mapping, plan_job
 from rsmap.pipeline import Pipeline
 from rsmap.store import Store
+from rsmap.threads import open_pool
 
 if TYPE_CHECKING:
     from rsmap.cluster import Cluster
@@ -54,7 +55,7 @@ class Mapper:
         self._parts = PARTS * len(tasks)
         futures: list[Future[Row]] = []
         running, room = set(futures), 1
-        with ThreadPoolExecutor(MOST_IN_FLIGHT) as pool:
+        with open_pool() as self._helpers, ThreadPoolExecutor(MOST_IN_FLIGHT) as pool:
             try:
                 for task in tasks:
                     while len(running) >= room:
@@ -104,8 +105,12 @@ class Mapper:
         with results.staging(self.destination) as staged:
             is_large = len(job.plan.blocks) > 1
             pipeline = Pipeline(job, Store(staged.parent), kept / version if is_large else None)
-            summary = pipeline.run(polygon_format is not None, progress, self.cluster)
-            export.save(pipeline, staged, polygon_format, overwrite=False, progress=None)
+            summary = pipeline.run(
+                polygon_format is not None, progress, self.cluster, self._helpers
+            )
+            export.save(
+                pipeline, staged, polygon_format, overwrite=False, progress=None, pool=self._helpers
+            )
             record = Record.of(
                 job.upright.stored,
                 summary.hectares,

@@ -28,5 +28,5 @@ def models(as_json: AsJson = False) -> None:
             f"{label} ({scores['validation_cell_accuracy']:.1%} of held-out cells)"
             for label, scores in model["weights"].items()
         ]
-        rows.append((model["name"], model["title"], own, published, ", ".join(weights) or "none"))
+        rows.append((model["name"], model["title"], own, published, ", ".join(weights)))
     print_table(rows, "<<>><")

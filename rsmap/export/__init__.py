@@ -13,6 +13,7 @@ from rsmap.export.rasters import Tiles, write_confidence, write_map
 from rsmap.export.report import report
 from rsmap.files import removed_if_left_empty, staging_folder
 from rsmap.pipeline import Pipeline, Summary
+from rsmap.threads import submitting
 
 WRITE_CACHE_BYTES = 64 << 20
 """Tiles are written in order, so GDAL's larger cache for reading would only hold memory."""
@@ -24,6 +25,7 @@ def save(
     polygon_format: PolygonFormat | None,
     overwrite: bool,
     progress: Progress | None,
+    pool: ThreadPoolExecutor | None = None,
 ) -> dict[str, Path]:
     """Map the scene and write every file, or none."""
     output = OutputFolder(folder, pipeline.job.scene.stem, polygon_format, overwrite)
@@ -34,20 +36,16 @@ def save(
         grid, legend = pipeline.job.upright.stored, pipeline.job.info.legend
         codes, confidence = (_tiles(pipeline, layer) for layer in ("landcover", "confidence"))
         hectares = dict(enumerate(summary.hectares.tolist()))
-        with rasterio.Env(GDAL_CACHEMAX=WRITE_CACHE_BYTES), ThreadPoolExecutor() as pool:
+        with rasterio.Env(GDAL_CACHEMAX=WRITE_CACHE_BYTES), submitting(pool) as submit:
             writes = [
-                pool.submit(
-                    write_map, paths["landcover"], "landcover", grid, codes, legend, hectares
-                ),
-                pool.submit(write_confidence, paths["confidence"], grid, confidence),
+                submit(write_map, paths["landcover"], "landcover", grid, codes, legend, hectares),
+                submit(write_confidence, paths["confidence"], grid, confidence),
             ]
-            writes.append(pool.submit(_write_report, pipeline, summary, paths["report"]))
+            writes.append(submit(_write_report, pipeline, summary, paths["report"]))
             if polygon_format:
                 from rsmap.export.vectors import write_polygons
 
-                writes.append(
-                    pool.submit(write_polygons, pipeline, paths["polygons"], polygon_format)
-                )
+                writes.append(submit(write_polygons, pipeline, paths["polygons"], polygon_format))
             for done, write in enumerate(writes):
                 if progress:
                     progress("Writing", done, len(writes))

@@ -10,7 +10,7 @@ from rsmap.choices import CHIP
 from rsmap.job import Job
 from rsmap.weights.familiar import PLOT, is_familiar, plot_means
 
-MOST_UNFAMILIAR = 0.25
+MOST_UNFAMILIAR = 0.15
 MOST_CLOUD = 0.5
 
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from rsmap.choices import DEFAULT_MODEL
 from rsmap.errors import LabelError, OptionError
 from rsmap.job import Job, plan_job
 from rsmap.options import Options
@@ -55,6 +54,7 @@ def plan_jobs(
         "scaling": scaling_for(values, first, known),
         "ground_size": float(f"{size:.6g}"),
         "cloud_output": start.info.cloud_output and first.units == known.units,
+        "coarsest": None,
         "temperature": 1.0,
         "taught": taught,
     }
@@ -83,14 +83,8 @@ def _network_size(pixel: float, known: float, given: float | None) -> float:
 
 
 def _start_for(scene: Scene, options: Options) -> Weights:
-    if options.weights:
-        start = registry.find_weights(options.weights, options.model)
-    else:
-        shipped = registry.shipped_weights(options.model or DEFAULT_MODEL)
-        suited = registry.suited_to(max(scene.grid.ground_size), scene.is_picture)[0]
-        start = registry.find_weights(
-            suited if suited in shipped else next(iter(shipped), suited), options.model
-        )
+    suited = registry.suited_to(max(scene.grid.ground_size), scene.is_picture)[0]
+    start = registry.find_weights(options.weights or suited, options.model)
     if start.info.head != "dense" or start.info.taught or len(start.info.bands) != 3:
         raise OptionError(
             f"--start {start.path.name} needs a dense head on three bands, as shipped weights have."

@@ -15,25 +15,18 @@ MAX_ENLARGEMENT = 4.04
 """Weights take pixels up to four times their own size, and a little for the map projection."""
 
 
-class NotShippedError(WeightsError):
-    """The scene is understood, but no shipped weights are for it."""
-
-
 def shipped_weights(model: str) -> dict[str, Weights]:
-    paths = {name: SHIPPED / f"{name}_{model}.safetensors" for name in NAMES}
-    return {name: read_weights(path) for name, path in paths.items() if path.exists()}
+    return {name: _shipped(name, model) for name in NAMES}
+
+
+def _shipped(name: str, model: str) -> Weights:
+    return read_weights(SHIPPED / f"{name}_{model}.safetensors")
 
 
 def find_weights(name: str | Path, model: ModelName | None) -> Weights:
     """Shipped weights by name, or a file."""
     if isinstance(name, str) and name.lower() in NAMES:
-        shipped = shipped_weights(model or DEFAULT_MODEL)
-        if name.lower() not in shipped:
-            raise NotShippedError(
-                f"No `{name}` weights ship for {model or DEFAULT_MODEL}. Pass --weights with a "
-                "file from `rsmap train`."
-            )
-        return shipped[name.lower()]
+        return _shipped(name.lower(), model or DEFAULT_MODEL)
     if not Path(name).is_file():
         raise WeightsError(f"--weights {name} is neither a file nor one of {', '.join(NAMES)}.")
     weights = read_weights(Path(name))
@@ -46,6 +39,6 @@ def suited_to(pixel_size: float, is_picture: bool) -> tuple[str, str]:
     """The name of the shipped weights for a scene, and why."""
     if pixel_size < AERIAL_BELOW:
         return "aerial", f"pixels under {AERIAL_BELOW} m"
-    if is_picture and pixel_size < 0.8 * COARSEST_SHIPPED:
+    if is_picture and pixel_size < 0.95 * COARSEST_SHIPPED:
         return "aerial", "an 8-bit picture finer than Sentinel-2"
     return "sentinel2", f"pixels from {AERIAL_BELOW} to {4 * COARSEST_SHIPPED:.0f} m"

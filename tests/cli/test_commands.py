@@ -98,15 +98,13 @@ def test_inspect_gives_each_decision_with_its_evidence(command, scene, weights):
     assert all(entry["reason"] for entry in findings.values())
 
 
-def test_an_aerial_scene_is_inspected_but_not_mapped_without_weights(command, truth):
-    scene = write_raster("ortho.tif", picture(truth), transform=CORNER @ Affine.scale(0.05))
-    status, printed, _ = command("inspect", scene)
-    assert status == 0
-    assert "0.5 x 0.5 m" in printed
+@pytest.mark.parametrize(("metres", "network_metres"), [(0.5, 1), (2, 1), (5, 2.5)])
+def test_a_picture_gets_the_aerial_weights(command, truth, metres, network_metres):
+    scene = write_raster("ortho.tif", picture(truth), transform=CORNER @ Affine.scale(metres / 10))
+    printed = command("inspect", scene, "--model", "csat")[1]
     assert "8-bit picture" in printed
-    status, _, notes = command("classify", scene)
-    assert status == 2
-    assert "No `aerial` weights ship" in notes
+    assert "aerial_csat (8 classes)" in printed
+    assert f"224 pixels of {network_metres} m" in printed
 
 
 def imported_by(code, *modules):

@@ -24,6 +24,7 @@ NAMES = {
         "confidence.tif",
         "polygons.gpkg",
         "areas.csv",
+        "report.html",
         "item.json",
     )
 }
@@ -181,7 +182,7 @@ def test_a_failed_write_leaves_the_earlier_result_whole(classify, scene, monkeyp
         raise OSError(28, "No space left on device")
 
     before = {path: path.read_bytes() for path in classify(scene).save("out").values()}
-    monkeypatch.setattr("rsmap.export.write_item", full_disk)
+    monkeypatch.setattr("rsmap.export.write_scene_item", full_disk)
     with pytest.raises(OutputError, match="Cannot write in out: No space left"):
         classify(scene, min_area=50).save("out", overwrite=True)
     assert {path: path.read_bytes() for path in Path("out").iterdir()} == before

@@ -22,7 +22,7 @@ def test_int8_storage_keeps_each_row_to_a_part_in_250(tmp_path):
     stored = weights.tensors()
     assert weights.info == weights_info()
     assert (np.abs(stored["matrix"] - matrix).max(1) <= np.abs(matrix).max(1) / 250).all()
-    assert np.array_equal(stored["bias"], matrix[0])
+    assert np.array_equal(stored["bias"], matrix[0].astype(np.float16))
     assert stored["alpha"].shape == ()
     assert weights.path.stat().st_size < matrix.nbytes / 3
 

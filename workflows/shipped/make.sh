@@ -12,8 +12,9 @@ train() { # recipe, start, teacher
 
 train sentinel2_fg_swin_kan_1
 train sentinel2_fg_swin_kan_2 sentinel2_fg_swin_kan_1
-train sentinel2_fg_swin_kan sentinel2_fg_swin_kan_2 sentinel2_fg_swin_kan_2
-train aerial_fg_swin_kan_1 sentinel2_fg_swin_kan
+train sentinel2_fg_swin_kan_3 sentinel2_fg_swin_kan_2 sentinel2_fg_swin_kan_2
+train sentinel2_fg_swin_kan sentinel2_fg_swin_kan_3
+train aerial_fg_swin_kan_1 sentinel2_fg_swin_kan_3
 train aerial_fg_swin_kan aerial_fg_swin_kan_1
 for model in lace_net csat fs_lmffnet rmsenet; do
   train "sentinel2_$model" "" sentinel2_fg_swin_kan_2
