@@ -105,11 +105,13 @@ class Plan:
             p: [i.digest for i in own] for p, own in self.split.items()
         }
         parts["names"] = [image.name_digest for image in seen]
-        if earlier := list(filter(None, [self.start, self.teacher and self.teacher.weights])):
-            parts["earlier"] = sorted({n for own in earlier for n in own.seen_digests()})
-            parts["names"] = sorted(
-                {*parts["names"], *(n for own in earlier for n in own.digests("names"))}
-            )
+        # What weights of other classes saw could not be scored against these classes.
+        given = filter(None, [self.start, self.teacher and self.teacher.weights])
+        if earlier := [own for own in given if _names(own.info) == _names(self.info)]:
+            digests = {digest for own in earlier for digest in own.seen_digests()}
+            names = {name for own in earlier for name in own.digests("names")}
+            parts["earlier"] = sorted(digests - set(parts["train"]))
+            parts["names"] = sorted({*parts["names"], *names})
         if self.teacher:
             parts["teacher"] = [int(self.teacher.weights.sha256[:16], 16)]
         return {SPLIT + part: np.array(own, np.uint64) for part, own in parts.items()}
