@@ -100,8 +100,8 @@ class Job:
             Finding("chips", f"{sum(self.chip_counts.values()):,}", how),
         ]
         if self.factor > 1:
-            size = f"{self.factor} x {self.factor} scene pixels"
-            found.append(Finding("map pixel", size, "the scene is much finer than the weights"))
+            pixel = f"{self.factor} x {self.factor} scene pixels"
+            found.append(Finding("map pixel", pixel, "the scene is much finer than the weights"))
         return found
 
 

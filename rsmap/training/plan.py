@@ -106,7 +106,7 @@ class Plan:
         }
         parts["names"] = [image.name_digest for image in seen]
         # What weights of other classes saw could not be scored against these classes.
-        given = filter(None, [self.start, self.teacher and self.teacher.weights])
+        given = filter(None, [self.start, self.teacher.weights if self.teacher else None])
         if earlier := [own for own in given if _names(own.info) == _names(self.info)]:
             digests = {digest for own in earlier for digest in own.seen_digests()}
             names = {name for own in earlier for name in own.digests("names")}
