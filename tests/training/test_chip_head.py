@@ -138,7 +138,10 @@ def test_flips_and_turns_give_all_eight_views_and_erasing_leaves_the_mean():
     assert not any(np.array_equal(view, image) for view in views(random_operations=2))
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("workflows/[ps]*/*.toml")), ids=str)
+PAPER_RECIPES = [*ROOT.glob("workflows/papers/*.toml"), *ROOT.glob("workflows/short/*.toml")]
+
+
+@pytest.mark.parametrize("path", sorted(PAPER_RECIPES), ids=str)
 def test_each_papers_recipe_builds_its_own_network(path):
     recipe = read_recipe(path)
     assert (recipe.model, recipe.head, recipe.data.train_share) == (path.stem, "chip", 0.8)
