@@ -136,6 +136,9 @@ class Pipeline(TiledMap):
         """A tile of `landcover` or `confidence` as it is written: on the scene's own axes."""
         return self.job.upright.to_stored(self.layer(layer, index))
 
+    def labels(self, index: Index) -> Labels:
+        return self._kept("labels", index, partial(self._label, index))
+
     def _label(self, index: Index) -> Labels:
         blocks = self.job.plan.blocks_under(self.tiles[index])
         return label_tile(self.job, self.tiles[index], {b: self.scores(b) for b in blocks})

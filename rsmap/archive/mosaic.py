@@ -64,9 +64,6 @@ class Mosaic(TiledMap):
         return self._voted(index).count if name == "count" else super().layer(name, index)
 
     def labels(self, index: Index) -> Labels:
-        return self._label(index)  # which is kept with its count
-
-    def _label(self, index: Index) -> Labels:
         return self._voted(index).labels
 
     def _voted(self, index: Index) -> Voted:

@@ -185,11 +185,15 @@ def find_scenes(sources: Iterable[str], filters: Filters, mosaic: bool) -> list[
 
 def _is_scene_file(address: str) -> bool:
     is_hidden = addresses.file_name(address).startswith(".")
-    return is_imagery(address) or (address.lower().endswith(tuple(addresses.ARCHIVES)) > is_hidden)
+    return is_imagery(address) or (
+        address.lower().endswith(tuple(addresses.ARCHIVES)) and not is_hidden
+    )
 
 
 def _is_pattern(address: str) -> bool:
-    return not addresses.is_remote(address) and glob.has_magic(address) > Path(address).exists()
+    return (
+        not addresses.is_remote(address) and glob.has_magic(address) and not Path(address).exists()
+    )
 
 
 def _may_be_an_api(address: str) -> bool:

@@ -57,14 +57,12 @@ class TiledMap(ABC):
         self._tolerance = simplify / grid.pixel_area**0.5
 
     @abstractmethod
-    def _label(self, index: Index) -> Labels: ...
+    def labels(self, index: Index) -> Labels:
+        """Before sieving. They are asked for often, so they must be kept."""
 
     @property
     def legend(self) -> dict[int, LandClass]:
         return dict(enumerate(self.classes, 1))
-
-    def labels(self, index: Index) -> Labels:
-        return self._kept("labels", index, partial(self._label, index))
 
     def map(self, index: Index) -> Labels:
         read = partial(self.window, self.labels)
