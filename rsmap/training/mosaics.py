@@ -31,10 +31,15 @@ class Canvas(NamedTuple):
 
 
 class Mosaics(Dataset[Sample]):
-    """Mosaic number `index` is always the same one, so a run resumes exactly."""
+    """Mosaic number `index` is always the same one, so a run resumes exactly.
 
-    def __init__(self, patches: Sequence[Patch], recipe: Recipe, count: int) -> None:
-        self.recipe, self.count = recipe, count
+    A run that goes on from earlier ones takes another `series`, so that it sees new mosaics.
+    """
+
+    def __init__(
+        self, patches: Sequence[Patch], recipe: Recipe, count: int, series: int = 0
+    ) -> None:
+        self.recipe, self.count, self.series = recipe, count, series
         classes = recipe.classes
         self.partial = [patch for patch in patches if patch.share < 1]
         self.known = [
@@ -51,7 +56,7 @@ class Mosaics(Dataset[Sample]):
         return self.count
 
     def __getitem__(self, index: int) -> Sample:
-        rng = np.random.default_rng([self.recipe.seed, index])
+        rng = np.random.default_rng([self.recipe.seed, index, self.series])
         disturbance = self.recipe.disturbance
         cloudy = rng.random() < disturbance.cloud
         image, labels, _ = canvas = self._pieces(rng)

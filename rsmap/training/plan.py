@@ -64,7 +64,7 @@ class Plan:
         patches = self._patches(self.split["train"])
         if self.teacher:
             patches = mapped_by(self.teacher.load(), patches, self.recipe)
-        return Mosaics(patches, self.recipe, count)
+        return Mosaics(patches, self.recipe, count, len(self.info.training.recipes) - 1)
 
     def validation_chips(self) -> Dataset[Sample]:
         if self.info.head == "chip":
