@@ -1,5 +1,6 @@
 """A block's scores in a file that outlives the process. Never a pickle: folders get shared."""
 
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -14,10 +15,14 @@ from rsmap.mapping.doubts import Plots
 from rsmap.mapping.overview import Sketch
 from rsmap.mapping.score import ScoredBlock
 
+# NumPy parses headers with `ast`, which fails now and then in threads before Python 3.11.8.
+_reading = threading.Lock()
+
 
 def kept_block(folder: Path, index: Index, score: Callable[[], ScoredBlock]) -> ScoredBlock:
     path = folder / "{}-{}.npz".format(*index)
-    with suppress(OSError, EOFError, ValueError, KeyError, BadZipFile), np.load(path) as kept:
+    unusable = suppress(OSError, EOFError, ValueError, KeyError, BadZipFile)
+    with unusable, _reading, np.load(path) as kept:
         return ScoredBlock(
             kept["cues"],
             list(map(tuple, kept["chips"].tolist())),

@@ -32,7 +32,7 @@ def start():
 
         def start(*words):
             command = [sys.executable, *map(str, words)]
-            process = subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL)
+            process = subprocess.Popen(command, env=environment)
             stack.enter_context(process)
             stack.callback(process.kill)
             return process
