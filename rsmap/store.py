@@ -52,7 +52,7 @@ class Store:
         path = self.folder / key
         if not path.exists():
             with self._own_files():
-                lock = FileLock(self.folder / f"{key}.lock").acquire()
+                lock = FileLock(self.folder / f"{key}.lock").acquire(poll_interval=0.005)
             with lock:
                 if not path.exists():
                     value = compute()

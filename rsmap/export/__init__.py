@@ -1,6 +1,7 @@
 """Writing a result: rasters, polygons, their QGIS styles, the table of areas and the STAC Item."""
 
 from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 from pathlib import Path
 
 import rasterio
@@ -31,7 +32,10 @@ def save(
     output = OutputFolder(folder, pipeline.job.scene.stem, polygon_format, overwrite)
     output.check()
     with removed_if_left_empty(folder), staging_folder(folder) as staging:
-        summary = pipeline.run(polygon_format is not None, progress)
+        with submitting(pool) as submit:
+            if polygon_format:  # half a second, while one core loads the network
+                submit(import_module, "pyogrio")
+            summary = pipeline.run(polygon_format is not None, progress)
         paths = {role: staging / path.name for role, path in output.paths.items()}
         grid, legend = pipeline.job.upright.stored, pipeline.job.info.legend
         codes, confidence = (_tiles(pipeline, layer) for layer in ("landcover", "confidence"))

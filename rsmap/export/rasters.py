@@ -32,7 +32,7 @@ def write_map(
         raster.update_tags(**{LEGEND_TAG: legend_tag(legend)})
 
     dtype = np.min_scalar_type(max(legend)).name
-    _write_cog(path, grid, dtype, tiles, describe, resampling="nearest", level=6)
+    _write_cog(path, grid, dtype, tiles, describe, resampling="nearest", level=3)
     Path(f"{path}.aux.xml").write_text(attribute_table(legend, hectares), "utf-8")
     path.with_suffix(".qml").write_text(raster_style(legend), "utf-8")
 
@@ -79,10 +79,11 @@ def _write_cog(
                         raster.write(pixels.astype(dtype, copy=False), 1, window=window)
                         windows[window] = np.count_nonzero(pixels)
             written = sum(window.width * window.height for window in windows)
-            options["sparse_ok"] = written < grid.width * grid.height / 2  # not all readers take it
-            rasterio.shutil.copy(
-                draft, path, "COG", compress="deflate", bigtiff="if_safer", **options
-            )
+            is_sparse = written < grid.width * grid.height / 2
+            options |= {"compress": "deflate", "bigtiff": "if_safer"}
+            with rasterio.Env(COG_TMP_COMPRESSION="ZSTD" if is_sparse else "NONE"):
+                # Not all readers take a sparse file.
+                rasterio.shutil.copy(draft, path, "COG", sparse_ok=is_sparse, **options)
             draft.unlink()
             # GDAL does not report a write that fails while it closes a file.
             with rasterio.open(path) as raster:

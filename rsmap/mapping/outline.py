@@ -12,11 +12,12 @@ from rsmap.mapping.regions import components
 EAST, SOUTH, WEST, NORTH = range(4)
 
 
-def trace(regions: np.ndarray) -> np.ndarray:
+def trace(regions: np.ndarray, smooth: bool = False) -> np.ndarray:
     """One valid polygon for each region, in pixel coordinates (column, row).
 
     `regions` numbers the pixels from 0, inside a frame one pixel wide. The frame is negative, and
-    changes value wherever the neighbouring tile needs a vertex.
+    changes value wherever the neighbouring tile needs a vertex. With `smooth`, outlines go through
+    the middle of each step of one pixel.
     """
     upright, level = regions[:, :-1] != regions[:, 1:], regions[:-1] != regions[1:]
     turns = (upright[:-1] | upright[1:]) & (level[:, :-1] | level[:, 1:])
@@ -29,11 +30,13 @@ def trace(regions: np.ndarray) -> np.ndarray:
         ],
         axis=1,
     )
-    is_edge = (on_right != np.roll(on_right, 1, axis=1)) & (on_right >= 0)
+    is_border = on_right != np.roll(on_right, 1, axis=1)
+    is_edge = is_border & (on_right >= 0)
     vertex, heading = np.nonzero(is_edge)
     region = on_right[vertex, heading]
 
-    end = _next_vertex(rows, columns)[vertex, heading]
+    neighbours = _next_vertex(rows, columns)
+    end = neighbours[vertex, heading]
     # Where a region meets itself at a corner, turning left keeps its shell and its hole apart.
     left = (heading - 1) % 4
     onward = np.where(on_right[end, heading] == region, heading, (heading + 1) % 4)
@@ -43,11 +46,33 @@ def trace(regions: np.ndarray) -> np.ndarray:
     ring = components(np.arange(len(following)), following, len(following))
     first_edges = np.unique(ring, return_index=True)[1]
     order = np.lexsort((_steps_to_start(following, first_edges), ring))
-    points = np.column_stack([columns, rows])[vertex[order]]
-    rings = shapely.linearrings(points.astype(float), indices=ring[order])
+    points = np.column_stack([columns, rows]).astype(float)
+    if smooth:
+        order = order[~_merge_steps(points, is_border, neighbours)[vertex[order]]]
+    rings = shapely.linearrings(points[vertex[order]], indices=ring[order])
     # Rings are numbered from the top left, so a region's shell comes before its holes.
     by_region = np.argsort(region[first_edges], kind="stable")
     return shapely.polygons(rings[by_region], indices=region[first_edges][by_region])
+
+
+def _merge_steps(points: np.ndarray, is_border: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
+    """Move one end of each step to its middle, and return the ends that are left over.
+
+    That halves the work of simplifying. No line moves as much as half a pixel, so none cross.
+    """
+    ways = is_border.view(np.uint8) @ (1 << np.arange(4, dtype=np.uint8))
+    left_over = np.zeros(len(points), bool)
+    for along, back, sides in ((SOUTH, NORTH, (EAST, WEST)), (EAST, WEST, (NORTH, SOUTH))):
+        for side, other_side in (sides, sides[::-1]):
+            first = np.flatnonzero(ways == (1 << along | 1 << side))
+            second = neighbours[first, along]
+            is_step = ways[second] == (1 << back | 1 << other_side)
+            is_step &= (points[second] - points[first]).sum(1) == 1
+            first, second = first[is_step], second[is_step]
+            points[first] = (points[first] + points[second]) / 2
+            left_over[second] = True
+            ways[first] = ways[second] = 0
+    return left_over
 
 
 def _next_vertex(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:

@@ -55,7 +55,7 @@ def tile_polygons(
     of_run = runs.regions()
     regions = -1 - codes.astype(np.int32)
     regions[1:-1, 1:-1] = runs.paint(of_run)
-    outlines = trace(regions)
+    outlines = trace(regions, smooth=tolerance >= 1)
     if tolerance:  # the tile's own edge stays as it is, so that its neighbours still fit
         outlines = shapely.coverage_simplify(outlines, tolerance, simplify_boundary=False)
 

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from torch import Tensor, nn
 
 from rsmap.choices import CELLS, Head
+from rsmap.models.layers.metaformer import on_tokens
 
 
 class ChipHead(nn.Module):
@@ -37,7 +38,7 @@ class DenseHead(nn.Module):
     def forward(self, stages: Sequence[Tensor]) -> Tensor:
         levels = []
         for project, features in zip(self.projections, stages[-3:], strict=True):
-            level = project(features.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+            level = on_tokens(project, features)
             if level.shape[-1] != CELLS:
                 level = nn.functional.interpolate(level, (CELLS, CELLS), mode="bilinear")
             levels.append(level)

@@ -1,5 +1,6 @@
 """CSAT: channel and spatial attention on each patch, then a Vision Transformer."""
 
+from itertools import product
 from typing import Any, Literal
 
 import torch
@@ -10,6 +11,22 @@ from rsmap.choices import CHIP
 from rsmap.models.classifier import Encoder
 
 REDUCTION = 16
+
+
+class Context(nn.Conv2d):
+    """A 3 x 3 convolution. OpenVINO's own is a hundred times slower for one channel."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__(channels, channels, 3, padding=1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.in_channels > 1:
+            return super().forward(x)
+        padded, (rows, columns) = nn.functional.pad(x, (1, 1, 1, 1)), x.shape[2:]
+        total: Any = self.bias
+        for i, j in product(range(3), repeat=2):
+            total = total + self.weight[0, 0, i, j] * padded[..., i : i + rows, j : j + columns]
+        return total
 
 
 class Bam(nn.Module):
@@ -25,7 +42,7 @@ class Bam(nn.Module):
                 nn.Sequential(nn.AdaptiveAvgPool2d(1), *layers, nn.BatchNorm2d(channels))
             )
         if spatial:
-            context = (nn.Conv2d(hidden, hidden, 3, padding=1) for _ in range(2))
+            context = (Context(hidden) for _ in range(2))
             ends = nn.Conv2d(channels, hidden, 1), nn.Conv2d(hidden, 1, 1)
             self.maps.append(nn.Sequential(ends[0], *context, ends[1], nn.BatchNorm2d(1)))
 

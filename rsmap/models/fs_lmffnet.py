@@ -5,13 +5,12 @@ from functools import partial
 from typing import Literal
 
 import torch
-from timm.layers import LayerNorm2d
 from torch import Tensor, nn
 
 from rsmap.choices import CHIP
 from rsmap.models.classifier import Encoder
 from rsmap.models.layers.attention import CoordinateAttention, conv_norm
-from rsmap.models.layers.metaformer import MetaFormerBlock
+from rsmap.models.layers.metaformer import MapNorm, MetaFormerBlock
 from rsmap.models.layers.transforms import GlobalFilter
 
 BRANCHES = ("spatial", "frequency", "identity")
@@ -38,7 +37,9 @@ class Fstm(nn.Module):
         self.join = nn.Conv2d(half, channels, 1)
 
     def forward(self, x: Tensor) -> Tensor:
-        parts = self.split(x).chunk(len(self.branches), 1)
+        # Cutting the matrix costs nothing once compiled, and cutting its product is slow.
+        matrices = (own.chunk(len(self.branches)) for own in self.split.parameters())
+        parts = [nn.functional.conv2d(x, *own) for own in zip(*matrices, strict=True)]
         features = [branch(part) for branch, part in zip(self.branches, parts, strict=True)]
         if self.weigh:
             pooled = torch.stack([part.mean((2, 3)) for part in features]).sum(0)
@@ -107,7 +108,7 @@ class FsLmffNet(Encoder):
             "sandglass": partial(Sandglass, fused, False),
             "fs_mlp": partial(fs_mlp, fused, FUSED_SIZE),
         }
-        self.lmff = nn.Sequential(gather, blocks[fusion](), blocks[fusion](), LayerNorm2d(fused))
+        self.lmff = nn.Sequential(gather, blocks[fusion](), blocks[fusion](), MapNorm(fused))
 
     def forward(self, image: Tensor) -> list[Tensor]:
         x, stages = image, []

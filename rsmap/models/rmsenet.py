@@ -4,13 +4,12 @@ from collections.abc import Callable, Sequence
 from typing import Literal
 
 import torch
-from timm.layers import LayerNorm2d
 from torch import Tensor, nn
 
 from rsmap.choices import CHIP
 from rsmap.models.classifier import Encoder
 from rsmap.models.layers.attention import Mfca, SqueezeExcite, conv_norm
-from rsmap.models.layers.metaformer import MetaFormerBlock
+from rsmap.models.layers.metaformer import MapNorm, MetaFormerBlock
 from rsmap.models.layers.rmse import Lie, LocalGlobal, Mfcf, Mhsa, Mwsa, Sie, Supplement
 
 SIZES = tuple(CHIP // stride for stride in (4, 8, 16, 32))
@@ -78,7 +77,7 @@ class RmseNet(Encoder):
             for stage in (0, 1)
         )
         self.deep = nn.ModuleList(embedded(stage, depths[stage], lgie) for stage in (2, 3))
-        self.norm = LayerNorm2d(widths[3])
+        self.norm = MapNorm(widths[3])
         self.slave = nn.Sequential()
         self.supplements, self.fusions = nn.ModuleList(), nn.ModuleList()
         if slave:

@@ -7,7 +7,6 @@ from typing import Protocol
 import numpy as np
 
 from rsmap.choices import Device, Precision
-from rsmap.errors import OptionError
 from rsmap.runtime.devices import choose_device
 from rsmap.weights.file import Weights
 
@@ -46,11 +45,6 @@ class Network:
             return _loaded[key]
 
     def _build(self) -> Backend:
-        if self.precision == "int8":
-            raise OptionError(
-                f"--precision int8 needs activation ranges, and {self.weights.path.name} holds "
-                "none. Leave out --precision."
-            )
         device = choose_device(self.device)
         if device == "cpu":
             from rsmap.runtime.compiled import CompiledBackend

@@ -1,9 +1,9 @@
-"""The CPU back end: the network converted for OpenVINO once, and kept on disk."""
+"""The CPU back end: the network compiled by OpenVINO once, and kept on disk."""
 
 import hashlib
 import logging
+import platform
 import sys
-import tempfile
 import warnings
 from collections import deque
 from pathlib import Path
@@ -11,11 +11,10 @@ from typing import Any
 
 import numpy as np
 from dask.system import CPU_COUNT
-from filelock import FileLock
 
 from rsmap.choices import CHIP, Precision
 from rsmap.errors import OptionError
-from rsmap.files import cache_folder
+from rsmap.runtime.cache import cached
 from rsmap.weights.file import Weights
 
 # OpenVINO reports its use to Intel unless this module fails to import. No setting of the user's
@@ -26,8 +25,8 @@ import openvino as ov  # noqa: E402
 
 log = logging.getLogger(__name__)
 
-HALF_PRECISIONS = {"bf16": "BF16", "fp16": "FP16"}
-MODELS_KEPT = 8
+FLOATS = {"fp32": "f32", "bf16": "bf16", "fp16": "f16", "int8": "f32"}
+"""Around int8 products all stays fp32: the errors of half precision would add to theirs."""
 
 
 class CompiledBackend:
@@ -35,20 +34,23 @@ class CompiledBackend:
 
     def __init__(self, weights: Weights, precision: Precision, workers: int | None) -> None:
         core = ov.Core()
-        abilities = core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-        if precision == "auto":
-            precision = "bf16" if "BF16" in abilities else "fp32"
-        if precision in HALF_PRECISIONS and HALF_PRECISIONS[precision] not in abilities:
-            raise OptionError(f"This CPU has no {precision}. Leave out --precision.")
+        precision = _checked(precision, weights, core)
         self._streams = min(workers or CPU_COUNT, CPU_COUNT)
         settings = {
-            "INFERENCE_PRECISION_HINT": precision.replace("fp", "f"),
+            "INFERENCE_PRECISION_HINT": FLOATS[precision],
             "NUM_STREAMS": self._streams,
             "INFERENCE_NUM_THREADS": self._streams,
             "ENABLE_HYPER_THREADING": True,
             "ENABLE_CPU_PINNING": False,
         }
-        self._model = core.compile_model(_converted(core, weights), "CPU", settings)
+
+        def compile_model() -> Any:
+            return core.compile_model(_converted(weights, precision), "CPU", settings)
+
+        name = _fingerprint(weights, precision, core.get_property("CPU", "FULL_DEVICE_NAME"))
+        # The model reads its matrices from these bytes, so they are kept.
+        self._bytes = cached(name, lambda: compile_model().export_model().getbuffer())
+        self._model = core.import_model(ov.Tensor(self._bytes, shared_memory=True), "CPU", settings)
         self.description = f"OpenVINO {precision} on the CPU"
 
     def score(self, chips: np.ndarray) -> np.ndarray:
@@ -71,53 +73,42 @@ class CompiledBackend:
         return scores
 
 
-def _converted(core: Any, weights: Weights) -> Any:
-    folder = cache_folder()
-    path = folder / f"{_fingerprint(weights)}.xml"
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder / "lock"):
-            try:
-                return core.read_model(path)
-            except RuntimeError:  # not there yet, or damaged
-                model = _convert(weights)
-            _keep(model, path)
-            return model
-    except OSError as error:
-        log.warning("Cannot use the cache %s (%s). Set RSMAP_CACHE.", folder, error.strerror)
-        return _convert(weights)
+def _checked(precision: Precision, weights: Weights, core: Any) -> Precision:
+    """The precision to run in: by default the fastest that keeps the map."""
+    abilities = core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    has_ranges = bool(weights.int8_ranges())
+    if precision == "auto":
+        if has_ranges and platform.machine().lower() in ("x86_64", "amd64"):
+            return "int8"
+        return "bf16" if "BF16" in abilities else "fp32"
+    if precision == "int8" and not has_ranges:
+        raise OptionError(
+            f"--precision int8 needs activation ranges, and {weights.path.name} holds none. "
+            "Leave out --precision."
+        )
+    if precision in ("bf16", "fp16") and precision.upper() not in abilities:
+        raise OptionError(f"This CPU has no {precision}. Leave out --precision.")
+    return precision
 
 
-def _fingerprint(weights: Weights) -> str:
-    """Changes with the weights, the code of the networks, and the converter."""
-    digest = hashlib.sha256(f"{weights.sha256} {ov.__version__}".encode())
+def _fingerprint(weights: Weights, precision: Precision, processor: str) -> str:
+    """Changes with all that the compiled network depends on, the code of the networks too."""
+    digest = hashlib.sha256(f"{weights.sha256} {precision} {processor} {ov.__version__}".encode())
     for source in sorted((Path(__file__).parents[1] / "models").rglob("*.py")):
         digest.update(source.read_bytes())
     return f"{weights.info.model}-{digest.hexdigest()[:24]}"
 
 
-def _convert(weights: Weights) -> Any:
+def _converted(weights: Weights, precision: Precision) -> Any:
     log.info("Compiling %s for this CPU. Later runs skip this.", weights.info.model)
     import torch
 
+    from rsmap.models.int8 import quantise
     from rsmap.models.trained import load_scorer
 
     example = torch.zeros(1, len(weights.info.bands), CHIP, CHIP, dtype=torch.uint8)
     scorer = load_scorer(weights)
+    if precision == "int8":
+        quantise(scorer.network, weights.int8_ranges())
     with warnings.catch_warnings(action="ignore"):  # the tracer's notes on fixed shapes
         return ov.convert_model(scorer, example_input=example, input=list(example.shape))
-
-
-def _keep(model: Any, path: Path) -> None:
-    """Save a model, and drop the oldest: each is as large as its network."""
-    try:
-        with tempfile.TemporaryDirectory(dir=path.parent) as staging:
-            ov.save_model(model, Path(staging, path.name), compress_to_fp16=False)
-            for part in (path.with_suffix(".bin"), path):
-                Path(staging, part.name).replace(part)
-        saved = path.parent.glob(f"*-{'[0-9a-f]' * 24}.xml")
-        for old in sorted(saved, key=lambda file: file.stat().st_mtime)[:-MODELS_KEPT]:
-            old.unlink()
-            old.with_suffix(".bin").unlink(missing_ok=True)
-    except (OSError, RuntimeError) as error:
-        log.warning("Cannot keep the compiled network in %s: %s", path.parent, error)

@@ -27,6 +27,8 @@ class TorchBackend:
         precision: Precision = "auto",
         batch_size: int | None = None,
     ) -> None:
+        if precision == "int8":
+            raise OptionError("--precision int8 is for CPUs. Leave it out, or pass --device cpu.")
         if precision == "auto":  # fp16 has three more bits than bf16, and older GPUs have it too
             precision = "fp32" if device == "cpu" else "fp16"
         self._device, self._dtype = device, DTYPES[precision]

@@ -5,16 +5,18 @@ from functools import partial
 from pathlib import Path
 
 from rsmap.choices import Device, Progress, TrainingPrecision
+from rsmap.models.trained import load_scorer
 from rsmap.runtime import Network
 from rsmap.runtime.devices import choose_device
 from rsmap.training.curves import write_curves
 from rsmap.training.head import fit_head
 from rsmap.training.low_rank import trained_tensors
 from rsmap.training.plan import plan_training
+from rsmap.training.ranges import RANGE_CHIPS, int8_ranges
 from rsmap.training.recipe import Recipe
 from rsmap.training.run import Run
 from rsmap.training.steps import check_workers, take_steps, take_steps_in_parallel
-from rsmap.weights.file import Weights, write_weights
+from rsmap.weights.file import RANGES, Weights, read_weights, write_weights
 from rsmap.weights.info import WeightsInfo
 
 log = logging.getLogger(__name__)
@@ -66,8 +68,13 @@ def train(
     info = plan.info.model_copy(
         update={"temperature": round(last["temperature"], 3), "scores": scores}
     )
-    tensors = trained_tensors(run.scorer.network) | plan.digests() | plan.familiar_colours()
+    tensors = trained_tensors(run.scorer.network) | plan.digests()
     write_weights(output, info, tensors, int8=recipe.store_int8)
+    if plan.knows_its_data:
+        log.info("Measuring which layers can run in int8.")
+        ranges = int8_ranges(load_scorer(read_weights(output)), plan.sample_chips(RANGE_CHIPS))
+        tensors |= {RANGES + name: own for name, own in ranges.items()} | plan.familiar_colours()
+        write_weights(output, info, tensors, int8=recipe.store_int8)
     write_curves(run.history, output)
     checkpoint.unlink()
     return info

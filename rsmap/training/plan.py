@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -61,7 +62,7 @@ class Plan:
         count = self.steps * self.recipe.schedule.batch_size
         if self.info.head == "chip":
             return Shuffled(self.training_images(), self.recipe, count)
-        patches = self._patches(self.split["train"])
+        patches = self._training_patches
         if self.teacher:
             patches = mapped_by(self.teacher.load(), patches, self.recipe)
         return Mosaics(patches, self.recipe, count, len(self.info.training.recipes) - 1)
@@ -71,6 +72,10 @@ class Plan:
             return WholeImages(self.split["validation"], self.reader, self.info.outputs)
         patches = self._patches(self.split["validation"])
         return Mosaics(patches, self.recipe, self.recipe.schedule.validation_chips)
+
+    @cached_property
+    def _training_patches(self) -> list[Patch]:
+        return self._patches(self.split["train"])
 
     def _patches(self, images: list[Labelled]) -> list[Patch]:
         classes = self.recipe.classes
@@ -88,15 +93,25 @@ class Plan:
                 )
         return patches
 
-    def familiar_colours(self) -> dict[str, np.ndarray]:
-        """Of clear mosaics, if the run is long enough to have seen as many."""
+    @property
+    def knows_its_data(self) -> bool:
+        """Whether it has seen enough to say which colours and activations are usual."""
         seen = self.steps * self.recipe.schedule.batch_size
-        if self.info.head == "chip" or self.info.bands != RGB or seen < FAMILIAR_CHIPS:
+        return seen >= FAMILIAR_CHIPS or bool(self.start and self.start.int8_ranges())
+
+    def sample_chips(self, count: int) -> np.ndarray:
+        if self.info.head == "chip":
+            return _images(Shuffled(self.training_images(), self.recipe, count))
+        return _images(Mosaics(self._training_patches, self.recipe, count))
+
+    def familiar_colours(self) -> dict[str, np.ndarray]:
+        """Of clear mosaics."""
+        if self.info.head == "chip" or self.info.bands != RGB:
             return {}
         clear = self.recipe.disturbance.model_copy(update={"cloud": 0})
         recipe = self.recipe.model_copy(update={"disturbance": clear})
-        mosaics = Mosaics(self._patches(self.split["train"]), recipe, FAMILIAR_CHIPS)
-        return {FAMILIAR: colour_table(mosaics[index].image for index in range(len(mosaics)))}
+        mosaics = Mosaics(self._training_patches, recipe, FAMILIAR_CHIPS)
+        return {FAMILIAR: colour_table(_images(mosaics))}
 
     def digests(self) -> dict[str, np.ndarray]:
         """The split as the weights record it."""
@@ -185,6 +200,10 @@ def plan_training(
     if teacher:
         _check_teacher(teacher.weights, info, split)
     return Plan(recipe, info, split, reader, start, teacher)
+
+
+def _images(chips: Mosaics | Shuffled) -> np.ndarray:
+    return np.stack([chips[index].image for index in range(len(chips))])
 
 
 def _names(legend: Recipe | WeightsInfo) -> list[str]:

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 
 import cv2
 import numpy as np
-from scipy import ndimage
 
 from rsmap.choices import CHIP
 
@@ -27,6 +26,8 @@ def plot_means(planes: Iterable[np.ndarray]) -> np.ndarray:
 
 def colour_table(chips: Iterable[np.ndarray]) -> np.ndarray:
     """Which (red, green, blue) bins are familiar from these chips."""
+    from scipy import ndimage  # slow to import, and mapping needs none of it
+
     counts = np.zeros((256 // BIN,) * 3)
     for chip in chips:
         np.add.at(counts, tuple(plot_means(chip) // BIN), 1)

@@ -1,6 +1,7 @@
 """Reading and writing weights files: one safetensors file, never a pickle. Needs no torch."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from pydantic import ValidationError
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import load_file, save
+from safetensors.numpy import save
 
 from rsmap.errors import WeightsError, first_problem
 from rsmap.files import replacing
@@ -23,6 +24,8 @@ SPLIT = "split:"
 """Starts the name of a tensor that holds the digests of one part of the training data."""
 PIXEL_HEAD = "pixel:"
 FAMILIAR = "familiar:colours"
+RANGES = "ranges:"
+"""Starts the name of a layer that may run in int8."""
 
 
 @dataclass(frozen=True)
@@ -34,25 +37,20 @@ class Weights:
     sha256: str
 
     def tensors(self) -> dict[str, np.ndarray]:
-        stored = load_file(self.path)
-        return {
-            name: array * stored[name + INT8_SCALE]
-            if name + INT8_SCALE in stored
-            else _whole(array)
-            for name, array in stored.items()
-            if not (name.endswith(INT8_SCALE) or name.startswith((SPLIT, PIXEL_HEAD, FAMILIAR)))
-        }
+        """The network's own."""
+        others = SPLIT, PIXEL_HEAD, FAMILIAR, RANGES
+        return self._read(lambda name: not name.startswith(others))
 
     @cached_property
     def pixel_head(self) -> dict[str, np.ndarray]:
-        with safe_open(self.path, "numpy") as file:
-            names = [name for name in file.keys() if name.startswith(PIXEL_HEAD)]  # noqa: SIM118
-            return {name.removeprefix(PIXEL_HEAD): file.get_tensor(name) for name in names}
+        return self._under(PIXEL_HEAD)
 
     @cached_property
     def familiar_colours(self) -> np.ndarray | None:
-        with safe_open(self.path, "numpy") as file:
-            return file.get_tensor(FAMILIAR) if FAMILIAR in file.keys() else None  # noqa: SIM118
+        return self._under(FAMILIAR).get("")
+
+    def int8_ranges(self) -> dict[str, np.ndarray]:
+        return self._under(RANGES)
 
     def seen_digests(self) -> set[int]:
         return self.digests("train") | self.digests("validation") | self.digests("earlier")
@@ -60,9 +58,21 @@ class Weights:
     def digests(self, part: str) -> set[int]:
         """Of the files in `train`, `validation` or `test`, or that `earlier` runs learned from;
         or of the `names` of all that were learned from."""
+        recorded = self._under(SPLIT + part)
+        return set(recorded[""].tolist()) if recorded else set()
+
+    def _under(self, prefix: str) -> dict[str, np.ndarray]:
+        found = self._read(lambda name: name.startswith(prefix))
+        return {name.removeprefix(prefix): array for name, array in found.items()}
+
+    def _read(self, wanted: Callable[[str], bool]) -> dict[str, np.ndarray]:
         with safe_open(self.path, "numpy") as file:
-            recorded = SPLIT + part in file.keys()  # noqa: SIM118 (it is not a mapping)
-            return set(file.get_tensor(SPLIT + part).tolist()) if recorded else set()
+            stored = {name: _whole(file.get_tensor(name)) for name in filter(wanted, file.keys())}
+        return {
+            name: array * stored[name + INT8_SCALE] if name + INT8_SCALE in stored else array
+            for name, array in stored.items()
+            if not name.endswith(INT8_SCALE)
+        }
 
 
 @lru_cache(16)
@@ -99,17 +109,24 @@ def write_weights(
             and array.ndim > 1
             and array.size >= SMALLEST_INT8_TENSOR
         ):
-            largest = np.abs(array).max(axis=tuple(range(1, array.ndim)), keepdims=True)
-            stored[name + INT8_SCALE] = scale = np.maximum(largest, 1e-12) / np.float32(127)
+            stored[name + INT8_SCALE] = scale = _row_scales(array)
             array = np.round(array / scale).astype(np.int8)
         elif int8:
-            array = halved(array)
+            array = _halved(array)
         stored[name] = np.asarray(array, order="C")
     with replacing(path) as temporary:
         temporary.write_bytes(save(stored, {METADATA_KEY: info.model_dump_json()}))
 
 
-def halved(array: np.ndarray) -> np.ndarray:
+def _row_scales(array: np.ndarray) -> np.ndarray:
+    """In 16 bits where those are fine enough: a low-rank update's rows are only 8 bytes long."""
+    largest = np.abs(array).max(axis=tuple(range(1, array.ndim)), keepdims=True)
+    exact = np.where(largest > 0, largest / np.float32(127), np.float32(1))
+    short = np.nextafter(_halved(exact), np.inf)
+    return short if (short < 1.01 * exact).all() else np.maximum(exact, 1e-14)
+
+
+def _halved(array: np.ndarray) -> np.ndarray:
     fits = array.dtype == np.float32 and np.abs(array).max(initial=0) < np.finfo(np.float16).max
     return array.astype(np.float16) if fits else array
 

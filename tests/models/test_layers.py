@@ -71,9 +71,13 @@ def test_kan_layer_is_equations_15_to_18():
     assert spline_l1(layer) == pytest.approx(np.abs(layer.spline.weight.numpy()).mean())
 
 
-def test_gsfe_gradients_are_scipys_sobel():
-    image = torch.rand(1, 2, 16, 16)
-    expected = [
+def test_gsfe_is_its_branches_with_scipys_sobel():
+    image, gsfe = torch.rand(1, 2, 16, 16), Gsfe(2, 2)
+    torch.nn.init.normal_(gsfe.fuse.weight)
+    gradients = [
         ndimage.sobel(band, axis, mode="constant") for band in image[0].numpy() for axis in (1, 0)
     ]
-    np.testing.assert_allclose(Gsfe(2, 2).gradients(image)[0], expected, atol=1e-5)
+    edges = gsfe.edges(torch.from_numpy(np.stack(gradients))[None])
+    features = torch.cat([*(scale(image) for scale in gsfe.scales), edges], 1)
+    expected = image + gsfe.fuse(gsfe.weighting(features) * features)
+    torch.testing.assert_close(gsfe(image), expected)

@@ -55,9 +55,9 @@ def test_scores_do_not_depend_on_workers_or_on_who_else_is_scoring(tiny, chips):
 def test_a_damaged_cache_is_made_again(tiny, chips, reference, tmp_path, monkeypatch):
     monkeypatch.setenv("RSMAP_CACHE", str(tmp_path))
     CompiledBackend(tiny, "fp32", 1)
-    next(tmp_path.glob("*.bin")).write_bytes(b"cut short")
+    next(tmp_path.glob("*.blob")).write_bytes(b"cut short")
     np.testing.assert_allclose(CompiledBackend(tiny, "fp32", 1).score(chips), reference, atol=1e-4)
-    monkeypatch.setattr(compiled, "_convert", None)
+    monkeypatch.setattr(compiled, "_converted", None)
     assert CompiledBackend(tiny, "fp32", 1).description == "OpenVINO fp32 on the CPU"
 
 

@@ -1,7 +1,10 @@
 """Gradient-spatial feature enhancement of FG-Swin KANsformer (equations 10 to 14)."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import conv2d, pad
 
 SOBEL_X = torch.tensor([[-1.0, 0, 1], [-2, 0, 2], [-1, 0, 1]])
 
@@ -16,8 +19,7 @@ class Gsfe(nn.Module):
         self.scales = nn.ModuleList(
             nn.Conv2d(channels, width, size, padding=size // 2) for size in (1, 3, 5)
         )
-        sobel = torch.stack([SOBEL_X, SOBEL_X.T]).repeat(channels, 1, 1)[:, None]
-        self.register_buffer("sobel", sobel, persistent=False)
+        self.register_buffer("sobel", torch.stack([SOBEL_X, SOBEL_X.T]), persistent=False)
         self.edges = nn.Sequential(
             nn.Conv2d(2 * channels, 4 * width, 1),
             nn.ReLU(),
@@ -33,11 +35,18 @@ class Gsfe(nn.Module):
         self.fuse = nn.Conv2d(4 * width, channels, 1, bias=False)
         nn.init.zeros_(self.fuse.weight)
 
-    def gradients(self, x: Tensor) -> Tensor:
-        """The x and y gradient of each channel in turn."""
-        return nn.functional.conv2d(x, self.sobel, padding=1, groups=len(self.sobel) // 2)
+    def edge_kernel(self) -> Tensor:
+        """Each channel's x and y gradient, then the first layer of `edges`, as one convolution."""
+        mix = self.edges.get_parameter("0.weight").unflatten(1, (-1, 2))
+        return (mix * self.sobel).sum(2)
 
     def forward(self, x: Tensor) -> Tensor:
-        branches = [*(scale(x) for scale in self.scales), self.edges(self.gradients(x))]
-        features = torch.cat(branches, dim=1)
+        # At full resolution each pass costs more than its arithmetic, so they are merged.
+        convs: Any = self.scales
+        kernels = [pad(conv.weight, [2 - conv.padding[0]] * 4) for conv in convs]
+        scales = conv2d(x, torch.cat(kernels), torch.cat([conv.bias for conv in convs]), padding=2)
+        edges = conv2d(x, self.edge_kernel(), self.edges.get_parameter("0.bias"), padding=1)
+        for layer in list(self.edges)[1:]:
+            edges = layer(edges)
+        features = torch.cat([scales, edges], dim=1)
         return x + self.fuse(self.weighting(features) * features)

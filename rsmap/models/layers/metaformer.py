@@ -1,7 +1,22 @@
 """The block that FS-LMFFNet and RMSENet put their own token mixers in."""
 
-from timm.layers import LayerNorm2d
+from collections.abc import Callable
+
 from torch import Tensor, nn
+
+
+def on_tokens(layer: Callable[[Tensor], Tensor], maps: Tensor) -> Tensor:
+    """Apply a layer to the channels of each place. As a list of tokens, OpenVINO copies nothing."""
+    last = maps.permute(0, 2, 3, 1)
+    return layer(last.flatten(1, 2)).unflatten(1, last.shape[1:3]).permute(0, 3, 1, 2)
+
+
+class MapNorm(nn.LayerNorm):
+    def __init__(self, channels: int) -> None:
+        super().__init__(channels, eps=1e-6)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return on_tokens(super().forward, maps)
 
 
 class MetaFormerBlock(nn.Module):
@@ -9,7 +24,7 @@ class MetaFormerBlock(nn.Module):
 
     def __init__(self, channels: int, mixer: nn.Module, mlp_ratio: int = 4) -> None:
         super().__init__()
-        self.mixer = nn.Sequential(LayerNorm2d(channels), mixer)
+        self.mixer = nn.Sequential(MapNorm(channels), mixer)
         self.mlp = nn.Sequential(
             nn.LayerNorm(channels),
             nn.Linear(channels, channels * mlp_ratio),
@@ -19,4 +34,4 @@ class MetaFormerBlock(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = x + self.mixer(x)
-        return x + self.mlp(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+        return x + on_tokens(self.mlp, x)

@@ -1,0 +1,50 @@
+"""Compiled networks on disk, each made once however many processes want it."""
+
+import logging
+import zlib
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+
+from rsmap.errors import OutputError
+from rsmap.files import cache_folder, replacing
+
+log = logging.getLogger(__name__)
+
+MOST_KEPT = 12
+CHECKSUM_BYTES = 4
+
+
+def cached(name: str, make: Callable[[], memoryview]) -> np.ndarray:
+    """The bytes that are kept under a name. They are made if they are missing or damaged."""
+    path = cache_folder() / f"{name}.blob"
+    with ExitStack() as stack:
+        with suppress(OSError):  # keeping them then fails too, and says why
+            path.parent.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(FileLock(path.with_name("lock")))
+        with suppress(OSError):
+            content, checksum = np.split(np.fromfile(path, np.uint8), [-CHECKSUM_BYTES])
+            if content.size and checksum.tobytes() == _checksum(content):
+                return content
+        content = np.frombuffer(make(), np.uint8)
+        try:
+            _keep(content, path)
+        except (OSError, OutputError) as error:
+            log.warning("Cannot keep the compiled network, so set RSMAP_CACHE. %s", error)
+        return content
+
+
+def _checksum(content: np.ndarray) -> bytes:
+    return zlib.crc32(content.data).to_bytes(CHECKSUM_BYTES)
+
+
+def _keep(content: np.ndarray, path: Path) -> None:
+    """The oldest are dropped: each is as large as its network."""
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        file.writelines([content.data, _checksum(content)])
+    saved = path.parent.glob(f"*-{'[0-9a-f]' * 24}.blob")
+    for old in sorted(saved, key=lambda file: file.stat().st_mtime)[:-MOST_KEPT]:
+        old.unlink()
