@@ -40,6 +40,12 @@ def shallows(rng: Generator, shape: tuple[int, ...]) -> np.ndarray:
     return (bed + tint).astype(np.float32)
 
 
+def peat(rng: Generator, image: np.ndarray) -> np.ndarray:
+    """Grey levels to add to water, which make it the black, olive or brown of a woodland pond."""
+    colour = rng.uniform(15, 85) * np.array([1, rng.uniform(0.9, 1.15), rng.uniform(0.5, 1.1)])
+    return (rng.uniform(0.7, 1) * (colour - image)).astype(np.float32)
+
+
 def withering(rng: Generator, image: np.ndarray, hazy: bool) -> np.ndarray:
     """Grey levels to add to land, which turn green to the brown of dry grass or bare trees."""
     ground = image - AIRLIGHT * hazy
@@ -61,6 +67,14 @@ def leafless(rng: Generator, image: np.ndarray) -> np.ndarray:
     )
     light = light + rng.uniform(0, 0.12) * smooth_noise(rng, image.shape, 1)
     return (litter * crowns ** rng.uniform(0.2, 0.9) * np.exp(light)[..., None]).astype(np.float32)
+
+
+def garden_trees(rng: Generator, image: np.ndarray) -> np.ndarray:
+    """How far trees hide each pixel of a town: its dark green, and crowns over its streets."""
+    soft = cv2.blur(image, (3, 3))
+    green = ((soft[..., 1] - soft[..., 0]) / 4 + 0.5).clip(0, 1) * (soft.mean(2) < 115)
+    crowns = (2 * (smooth_noise(rng, image.shape, 9) - rng.uniform(0.1, 1.2))).clip(0, 0.75)
+    return np.maximum(green, crowns)
 
 
 def _streaked(noise: np.ndarray, reach: np.ndarray) -> np.ndarray:
@@ -111,6 +125,9 @@ def through_sensor(rng: Generator, image: np.ndarray, shares: Disturbance) -> np
         image = image * gain.astype(np.float32)
     if rng.random() < shares.stretch:
         image = _stretch(rng, image)
+    if rng.random() < shares.deep_blacks:
+        black = np.percentile(image, 0.5) * rng.uniform(0.5, 1)
+        image = 255 * ((image - black).clip(0) / max(255 - black, 64)) ** rng.uniform(0.85, 1.3)
     if rng.random() < shares.coarse:
         side = len(image)
         small = round(side / rng.uniform(1.3, 4))

@@ -64,14 +64,18 @@ class Mosaics(Dataset[Sample]):
         water = np.isin(labels, self.water)[..., None]
         if water.any() and rng.random() < disturbance.rough_water:
             image += disturb.rough_water(rng, image.shape) * water
+        if water.any() and rng.random() < disturbance.peat:
+            image += disturb.peat(rng, image) * water
         if water.any() and rng.random() < disturbance.shallows:
             image += disturb.shallows(rng, image.shape) * water
         if rng.random() < disturbance.season:
             hazy = self.recipe.scaling is not None and self.recipe.scaling.white is not None
             image += disturb.withering(rng, image, hazy) * ~water
-        for code, land in enumerate(self.recipe.classes):
-            if land.name in disturbance.leafless and rng.random() < disturbance.leafless[land.name]:
-                np.copyto(image, disturb.leafless(rng, image), where=(labels == code)[..., None])
+        for name, share in disturbance.leafless.items():
+            if rng.random() < share:
+                bare = disturb.leafless(rng, image)
+                trees = disturb.garden_trees(rng, image) * self._among(labels, disturbance.gardens)
+                image += (bare - image) * np.maximum(trees, self._among(labels, [name]))[..., None]
         if rng.random() < disturbance.shadow:
             image *= disturb.shade(rng)
         if cloudy:
@@ -82,6 +86,10 @@ class Mosaics(Dataset[Sample]):
         shares = one_hot.reshape(-1, CELLS, CELL, CELLS, CELL).mean((2, 4), dtype=np.float32)
         image = disturb.through_sensor(rng, image, disturbance)
         return Sample(np.ascontiguousarray(image.transpose(2, 0, 1)), shares, squares)
+
+    def _among(self, labels: np.ndarray, names: Sequence[str]) -> np.ndarray:
+        codes = [code for code, land in enumerate(self.recipe.classes) if land.name in names]
+        return np.isin(labels, codes)
 
     def _pieces(self, rng: Generator) -> Canvas:
         """Fill irregular pieces from random patches, and lay plots and ribbons over them."""

@@ -23,6 +23,10 @@ Share = Annotated[float, Field(ge=0, le=1)]
 DEFAULTS = Path(__file__).parent / "defaults"
 NARROW_SHARE = 0.25
 FROM_SCRATCH = ("fs_lmffnet", "rmsenet")
+BY_CLASS = (
+    *(("mosaic", key) for key in ("roads", "plain", "large_classes")),
+    *(("disturbance", key) for key in ("leafless", "gardens")),
+)
 
 
 class RecipeClass(LandClass):
@@ -80,12 +84,16 @@ class Disturbance(Record):
     true_colour: Share = 0.0
     rough_water: Share = 0.0
     shallows: Share = 0.0
+    peat: Share = 0.0
     season: Share = 0.0
     leafless: dict[str, Share] = Field(default_factory=dict)
     """For each class that is named."""
+    gardens: tuple[str, ...] = ()
+    """Classes whose trees are leafless whenever a wood is."""
     shadow: Share = 0.0
     cloud: Share = 0.0
     stretch: Share = 0.0
+    deep_blacks: Share = 0.0
     coarse: Share = 0.0
     focus: Share = 0.0
     noise: Share = 0.0
@@ -194,18 +202,9 @@ class Recipe(Record):
             raise ValueError("classes: at least one must be neither narrow nor water")
         if self.mosaic.small_pieces and not set() < set(self.mosaic.small_classes) <= wide:
             raise ValueError(f"mosaic.small_classes: name some of {', '.join(sorted(wide))}")
-        if (
-            not {
-                *self.mosaic.roads,
-                *self.mosaic.plain,
-                *self.mosaic.large_classes,
-                *self.disturbance.leafless,
-            }
-            <= wide
-        ):
-            raise ValueError(
-                f"roads, plain, large_classes and leafless: name some of {', '.join(sorted(wide))}"
-            )
+        for table, key in BY_CLASS:
+            if not set(getattr(getattr(self, table), key)) <= wide:
+                raise ValueError(f"{table}.{key}: name some of {', '.join(sorted(wide))}")
         for land in self.classes:
             if not set(map(name_key, land.partly)) <= set(map(name_key, land.folders)):
                 raise ValueError(f"classes: {land.name} has a folder in partly and not in folders")
