@@ -41,8 +41,8 @@ def shallows(rng: Generator, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def peat(rng: Generator, image: np.ndarray) -> np.ndarray:
-    """Grey levels to add to water, which make it the black, olive or brown of a woodland pond."""
-    colour = rng.uniform(15, 85) * np.array([1, rng.uniform(0.9, 1.15), rng.uniform(0.5, 1.1)])
+    """Grey levels to add to water, which make it the black, brown or green of a still pond."""
+    colour = rng.uniform(12, 75) * np.array([1, rng.uniform(0.9, 1.4), rng.uniform(0.35, 1.1)])
     return (rng.uniform(0.7, 1) * (colour - image)).astype(np.float32)
 
 
