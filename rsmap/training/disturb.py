@@ -22,7 +22,7 @@ def rough_water(rng: Generator, shape: tuple[int, ...]) -> np.ndarray:
 
     reach = np.round(rng.uniform(-3, 3, 2)).astype(int)
     waves = _streaked(smooth_noise(rng, shape, rng.uniform(1, 2.5)), reach)
-    height = 5 * rng.random() ** 2
+    height = 5.5 * rng.random() ** 1.4
     caps = (rng.random(shape[:2]) < 0.02 * rng.random() ** 3) * rng.exponential(20, shape[:2])
     glint = height * (waves + rng.uniform(0, 3)) + cv2.GaussianBlur(caps, (0, 0), 0.5)
     return (sediment + glint[..., None]).astype(np.float32)

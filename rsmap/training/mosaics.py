@@ -20,6 +20,7 @@ SQUARE = 64
 SQUARE_CELLS = SQUARE // CELL
 MAX_SQUARES = 4
 DOMINATED_SHARE = 0.4
+OPEN_WATER_SHARE = 0.6
 THIN_CLOUD, THICK_CLOUD = 0.25, 0.55
 
 
@@ -59,8 +60,12 @@ class Mosaics(Dataset[Sample]):
         rng = np.random.default_rng([self.recipe.seed, index, self.series])
         disturbance = self.recipe.disturbance
         cloudy = rng.random() < disturbance.cloud
-        image, labels, _ = canvas = self._pieces(rng)
-        squares = self._paste_squares(rng, canvas, allow_partial=not cloudy)
+        if rng.random() < self.recipe.mosaic.whole:
+            image, labels = self._whole(rng)
+            squares = _no_squares()
+        else:
+            image, labels, _ = canvas = self._pieces(rng)
+            squares = self._paste_squares(rng, canvas, allow_partial=not cloudy)
         water = np.isin(labels, self.water)[..., None]
         if water.any() and rng.random() < disturbance.rough_water:
             image += disturb.rough_water(rng, image.shape) * water
@@ -90,6 +95,12 @@ class Mosaics(Dataset[Sample]):
     def _among(self, labels: np.ndarray, names: Sequence[str]) -> np.ndarray:
         codes = [code for code, land in enumerate(self.recipe.classes) if land.name in names]
         return np.isin(labels, codes)
+
+    def _whole(self, rng: Generator) -> tuple[np.ndarray, np.ndarray]:
+        is_water = self.open_water and rng.random() < OPEN_WATER_SHARE
+        patch = _any(rng, self.open_water if is_water else self.known[self._wide_class(rng)])
+        image, labels = crop(rng, patch, (CHIP, CHIP), self.recipe.mosaic.zoom)
+        return image.astype(np.float32), labels.astype(np.int16)
 
     def _pieces(self, rng: Generator) -> Canvas:
         """Fill irregular pieces from random patches, and lay plots and ribbons over them."""
@@ -148,8 +159,7 @@ class Mosaics(Dataset[Sample]):
 
     def _paste_squares(self, rng: Generator, canvas: Canvas, allow_partial: bool) -> np.ndarray:
         """Paste whole patches. Some are all one class, so that a square's edge is no clue."""
-        squares = np.full((MAX_SQUARES, 4), UNLABELLED, np.float32)
-        half = CELLS // 2
+        squares, half = _no_squares(), CELLS // 2
         for slot in range(MAX_SQUARES):
             if rng.random() < 0.45:
                 continue
@@ -163,6 +173,10 @@ class Mosaics(Dataset[Sample]):
             if not patch.is_known:
                 squares[slot] = patch.code, row, column, patch.share
         return squares
+
+
+def _no_squares() -> np.ndarray:
+    return np.full((MAX_SQUARES, 4), UNLABELLED, np.float32)
 
 
 def _any(rng: Generator, patches: Sequence[Patch]) -> Patch:

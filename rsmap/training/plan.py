@@ -122,7 +122,7 @@ class Plan:
         parts["names"] = [image.name_digest for image in seen]
         # What weights of other classes saw could not be scored against these classes.
         given = filter(None, [self.start, self.teacher.weights if self.teacher else None])
-        if earlier := [own for own in given if _names(own.info) == _names(self.info)]:
+        if earlier := [own for own in given if own.info.class_names == self.info.class_names]:
             digests = {digest for own in earlier for digest in own.seen_digests()}
             names = {name for own in earlier for name in own.digests("names")}
             parts["earlier"] = sorted(digests - set(parts["train"]))
@@ -147,8 +147,9 @@ def plan_training(
             "another scale would be wrong. Pass --ground-size in metres: 0.3 for UC Merced, 10 "
             "for EuroSAT."
         )
+    names = tuple(land.name for land in recipe.classes)
     scaling = recipe.scaling or (
-        start.info.scaling if start and _names(start.info) == _names(recipe) else survey.scaling()
+        start.info.scaling if start and start.info.class_names == names else survey.scaling()
     )
     if not len(scaling.mean) == len(scaling.std) == len(survey.bands):
         raise TrainingError(
@@ -206,10 +207,6 @@ def _images(chips: Mosaics | Shuffled) -> np.ndarray:
     return np.stack([chips[index].image for index in range(len(chips))])
 
 
-def _names(legend: Recipe | WeightsInfo) -> list[str]:
-    return [land.name for land in legend.classes]
-
-
 def _check_start(start: Weights, info: WeightsInfo, split: Split) -> None:
     if _has_seen(start, info, split) or start.info.trunk != info.trunk:
         raise TrainingError(f"--start {start.path} has another trunk or split than the recipe.")
@@ -220,7 +217,7 @@ def _check_start(start: Weights, info: WeightsInfo, split: Split) -> None:
 def _check_teacher(teacher: Weights, info: WeightsInfo, split: Split) -> None:
     def takes(weights: WeightsInfo) -> tuple[object, ...]:
         levels = weights.scaling.white, weights.scaling.ranges
-        return _names(weights), weights.bands, weights.ground_size, levels, weights.head
+        return weights.class_names, weights.bands, weights.ground_size, levels, weights.head
 
     if takes(teacher.info) != takes(info) or info.head != "dense":
         raise TrainingError(

@@ -114,6 +114,9 @@ class Layout(Record):
     plain: dict[str, Share] = Field(default_factory=dict)
     """The share of these classes' pieces that lose most of their texture, so that what is smooth
     need not be water."""
+    whole: Share = 0.0
+    """The share of chips that are all one class, and most of them water. Without those, a chip
+    with no edge in it looks overcast."""
     soft_edges: Share = 0.0
     """The share of mosaics whose cuts are blurred, as a sensor blurs real edges."""
     large_classes: dict[str, PositiveFloat] = Field(default_factory=dict)

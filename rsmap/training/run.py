@@ -103,7 +103,7 @@ class Run:
     def start_from(self, start: Weights) -> None:
         network, tensors = self.scorer.network, start.tensors()
         own, legends = trained_tensors(network), (start.info, self.plan.info)
-        if len({(tuple(land.name for land in i.classes), i.outputs) for i in legends}) > 1:
+        if len({(info.class_names, info.outputs) for info in legends}) > 1:
             tensors |= {name: own[name] for name in network.class_tensors()}
         if own.keys() != tensors.keys() or any(own[n].shape != t.shape for n, t in tensors.items()):
             raise TrainingError(
