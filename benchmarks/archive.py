@@ -1,4 +1,4 @@
-"""`rsmap batch`: small scenes against a large one, its growth with their number, and a rerun."""
+"""`rsmap batch` and the Python API against `classify`; a batch's growth, and its rerun."""
 
 import argparse
 import json
@@ -8,10 +8,10 @@ from pathlib import Path
 
 import rasterio
 from affine import Affine
-from common import SAMPLE, TILED, Run, measure, mirrored_scene
+from common import RSMAP, SAMPLE, SENTINEL2_TILE, TILED, Run, measure, mirrored_scene, script
 
-REAL = (Path(sys.executable).with_name("rsmap"),)
-FREE = sys.executable, Path(__file__).with_name("free_network.py")
+REAL, FREE = (RSMAP,), script("free_network")
+API = "import rsmap, sys; rsmap.classify(sys.argv[1]).save(sys.argv[2])"
 PER_ROW = 32
 
 
@@ -39,10 +39,12 @@ def batch(program: tuple, scenes: Path, *options: str) -> tuple[Run, int]:
 
 def rate(folder: Path, count: int, side: int) -> None:
     measure(*REAL, "classify", SAMPLE, "-o", folder / "warm")
-    large = mirrored_scene(folder / "large.tif", 16 * 192 + 32, **TILED)
+    large = mirrored_scene(folder / "large.tif", SENTINEL2_TILE // 2, **TILED)
     one = measure(*REAL, "classify", large, "-o", folder / "one", "--json")
     alone = json.loads(one.printed)["chips"] / one.seconds
     print(f"classify, one large scene: {alone:.1f} chips a second")
+    share = one.seconds / measure(sys.executable, "-c", API, large, folder / "api").seconds
+    print(f"the Python API, that scene: {share * alone:.1f}, or {share:.0%}")
     small = small_scenes(folder / "small", count, side)
     for name, scenes in (("that scene", large), (f"{count} of {side} pixels", small)):
         run, chips = batch(REAL, scenes)

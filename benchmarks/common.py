@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import time
 from pathlib import Path
@@ -13,6 +14,7 @@ import rasterio
 from rasterio.windows import Window
 
 SAMPLE = Path(__file__).parents[1] / "examples" / "virginia.tif"
+RSMAP = Path(sysconfig.get_path("scripts"), "rsmap")
 SENTINEL2_TILE = 10980
 TILED = {"tiled": True, "blockxsize": 512, "blockysize": 512}
 
@@ -21,6 +23,11 @@ class Run(NamedTuple):
     seconds: float
     gigabytes: float
     printed: str
+
+
+def script(name: str) -> tuple[Any, ...]:
+    """The command that runs another of these files."""
+    return sys.executable, Path(__file__).with_name(f"{name}.py")
 
 
 def measure(*command: Any) -> Run:

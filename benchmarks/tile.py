@@ -1,38 +1,51 @@
-"""The whole `rsmap classify` on a Sentinel-2 tile, then TorchGeo's loop on as many chips."""
+"""The whole `rsmap classify`, then TorchGeo's loop on the same scene and as many chips."""
 
 import argparse
 import json
-import sys
 import tempfile
 from pathlib import Path
 
-from common import SAMPLE, SENTINEL2_TILE, TILED, measure, mirrored_scene
+from common import RSMAP, SAMPLE, SENTINEL2_TILE, TILED, measure, mirrored_scene, script
+
+QUARTER = SENTINEL2_TILE // 2
+SIDES = {
+    "fg_swin_kan": SENTINEL2_TILE,
+    "lace_net": QUARTER,
+    "csat": QUARTER,
+    "fs_lmffnet": SENTINEL2_TILE,
+    "rmsenet": QUARTER,
+}
+
+
+def compare(model: str, scene: Path) -> None:
+    classify = RSMAP, "classify", "--model", model, "-o", scene.with_name(model), "--json"
+    measure(*classify, SAMPLE)  # warms the cache
+    ours = measure(*classify, scene)
+    report = json.loads(ours.printed)
+    chips = report["chips"]
+    rate = chips / ours.seconds
+    bare, share, peak = map(float, measure(*script("bare"), model).printed.split())
+    print(f"{model}, {report['backend']}, {chips:,} chips")
+    print(f"  rsmap: {ours.seconds:.1f} s, {rate:.1f} chips/s, {ours.gigabytes:.2f} GB")
+    print(f"  bare network: {bare:.1f} chips/s, {share:.0%} of a peak of {peak / 1e9:,.0f} Gop/s")
+    print(f"  all the rest: {ours.seconds - chips / bare:.1f} s", flush=True)
+    for precision in ("fp32", "bf16"):
+        theirs, *how = measure(*script("peer"), scene, chips, model, precision).printed.split()
+        name = " ".join(["TorchGeo", precision, *how])
+        print(f"  {name}: {float(theirs):.2f} chips/s, so {rate / float(theirs):.2f}x", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--side", type=int, default=SENTINEL2_TILE, help="pixels along a side")
-    side = parser.parse_args().side
+    parser.add_argument("models", nargs="*", help="default: all five")
+    parser.add_argument("--side", type=int, help="pixels; default: a tile, or a quarter of one")
+    given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        scene = mirrored_scene(Path(folder, "tile.tif"), side, **TILED)
-        classify = "rsmap", "classify", "-o", Path(folder, "out"), "--overwrite", "--json"
-        measure(*classify, SAMPLE)  # warms the cache
-        print(f"rsmap --help: {measure('rsmap', '--help').seconds:.2f} s")
-        print(f"rsmap inspect, tile: {measure('rsmap', 'inspect', scene).seconds:.2f} s")
-        print(f"rsmap classify, sample: {measure(*classify, SAMPLE).seconds:.1f} s")
-
-        ours = measure(*classify, scene)
-        report = json.loads(ours.printed)
-        chips = report["chips"]
-        print(
-            f"rsmap classify, tile: {chips} chips in {ours.seconds:.1f} s, "
-            f"{chips / ours.seconds:.1f} chips/s, {ours.gigabytes:.2f} GB ({report['backend']})",
-            flush=True,
-        )
-        peer = measure(sys.executable, Path(__file__).with_name("peer.py"), scene, chips)
-        seconds = float(peer.printed)
-        print(f"TorchGeo's loop, Swin-T, fp32: {seconds:.1f} s, {chips / seconds:.1f} chips/s")
-        print(f"rsmap is {seconds / ours.seconds:.2f} times as fast")
+        for model in given.models or SIDES:
+            side = given.side or SIDES[model]
+            if not (scene := Path(folder, f"{side}.tif")).exists():
+                mirrored_scene(scene, side, **TILED)
+            compare(model, scene)
 
 
 if __name__ == "__main__":

@@ -67,9 +67,7 @@ class Job:
 
     @property
     def simplify(self) -> float:
-        """The polygons' tolerance in metres."""
-        given = self.options.simplify
-        return SIMPLIFY_PIXELS * self.grid.pixel_area**0.5 if given is None else given
+        return simplify_metres(self.options.simplify, self.grid)
 
     @cached_property
     def frame(self) -> Box:
@@ -103,6 +101,11 @@ class Job:
             pixel = f"{self.factor} x {self.factor} scene pixels"
             found.append(Finding("map pixel", pixel, "the scene is much finer than the weights"))
         return found
+
+
+def simplify_metres(given: float | None, grid: Grid) -> float:
+    """The polygons' tolerance."""
+    return SIMPLIFY_PIXELS * grid.pixel_area**0.5 if given is None else given
 
 
 def open_for_mapping(source: Any, options: Options) -> tuple[Scene, Weights | None]:

@@ -70,6 +70,7 @@ class Pipeline(TiledMap):
         self.token = uuid.uuid4().hex
         self.summary: Summary | None = None
         self._has_polygons = False
+        self._blank_blocks: dict[Index, int] = {}
         self._priority = -time.monotonic()  # of scenes that share a cluster, the first ends first
 
     def key(self, stage: str, index: Index) -> tuple[str, int, int]:
@@ -136,7 +137,14 @@ class Pipeline(TiledMap):
         """A tile of `landcover` or `confidence` as it is written: on the scene's own axes."""
         return self.job.upright.to_stored(self.layer(layer, index))
 
+    def blank(self, index: Index) -> int | None:
+        reasons = set(map(self._blank_blocks.get, self.job.plan.blocks_under(self.tiles[index])))
+        return reasons.pop() if len(reasons) == 1 else None
+
     def labels(self, index: Index) -> Labels:
+        if (reason := self.blank(index)) is not None:
+            shape = self.tiles[index].shape
+            return Labels(np.full(shape, reason, np.uint8), np.zeros(shape, np.uint8))
         return self._kept("labels", index, partial(self._label, index))
 
     def _label(self, index: Index) -> Labels:
@@ -145,6 +153,8 @@ class Pipeline(TiledMap):
 
     def _sum_up_block(self, cluster: "Cluster | None", block: Index) -> tuple[Any, ...]:
         scored = self.scores(block, cluster)
+        if not scored.chips and scored.cues.size and not np.ptp(scored.cues):
+            self._blank_blocks[block] = int(scored.cues[0, 0])
         return len(scored.chips), scored.backend, scored.plots, scored.sketch
 
     def _compute(

@@ -217,6 +217,18 @@ def test_memory_does_not_grow_with_the_scene(weights, monkeypatch):
     assert peak(2816, sparse=True) < 1.5 * small
 
 
+def test_blank_tiles_keep_their_reason_and_need_no_files(classify, monkeypatch):
+    monkeypatch.setattr("rsmap.mapping.tiles.TILE", 256)
+    codes = np.zeros((1280, 1280), np.uint8)
+    codes[:200, :200] = FOREST
+    top_half = "500000,5493600,512800,5500000"
+    result = classify(write_scene("s.tif", codes), aoi=top_half, block_size=1)
+    assert np.array_equal(read(result.save()["landcover"]), codes)
+    areas = result.areas().set_index("class_name").area_ha
+    assert areas["nodata"] == pytest.approx((640 * 1280 - 200 * 200) / 100, rel=0.002)
+    assert len(list(result._pipeline.store.folder.glob("map-*-?"))) < 20
+
+
 def test_plot_has_the_map_its_coordinates_and_a_legend(classify, scene, monkeypatch):
     monkeypatch.setenv("MPLBACKEND", "agg")
     monkeypatch.setattr("rsmap.mapping.overview.LONGEST_SIDE", 150)

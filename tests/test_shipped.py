@@ -47,9 +47,9 @@ def test_the_weights_have_the_promised_codes_and_come_from_their_recipe(name, mo
     assert Recipe.model_validate(weights.info.training.recipes[-1]) == recipe
     assert weights.info.scores["validation_calibration_error"] < 0.05
     with torch.device("meta"):
-        assert untrained_network(weights.info).state_dict().keys() >= {
-            n.partition(":")[0] for n in weights.tensors()
-        }
+        names = untrained_network(weights.info).state_dict().keys()
+    assert names >= {name.partition(":")[0] for name in weights.tensors()}
+    assert names >= {f"{layer}.weight" for layer in weights.int8_ranges()} != set()
 
 
 def test_all_shipped_weights_fit_their_budget():

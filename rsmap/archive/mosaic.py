@@ -12,7 +12,7 @@ from affine import Affine
 from rsmap.archive.record import Record
 from rsmap.chips import Index
 from rsmap.grid import Box, Grid
-from rsmap.job import SIMPLIFY_PIXELS
+from rsmap.job import simplify_metres
 from rsmap.mapping.label import Labels
 from rsmap.mapping.tiles import TiledMap, tile_indexes
 from rsmap.scene.file import FileRaster
@@ -53,7 +53,7 @@ class Mosaic(TiledMap):
                 self._members[index].append((member, box))
         self.min_area = max(member.record.min_area for member in members)
         grid, classes = base.part(whole), members[0].record.classes
-        simplify = SIMPLIFY_PIXELS * grid.pixel_area**0.5 if simplify is None else simplify
+        simplify = simplify_metres(simplify, grid)
         super().__init__(grid, self._members, classes, self.min_area, simplify, store)
 
     def covered(self, index: Index) -> Box:

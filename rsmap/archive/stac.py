@@ -67,19 +67,12 @@ def entries(address: str, filters: Filters) -> Iterator[Entry]:
 
 def _searched(address: str, collections: Sequence[str], filters: Filters) -> Iterator[Document]:
     import pystac_client
-    import urllib3
     from pystac_client.stac_api_io import StacApiIO
 
     if filters.aoi is None and filters.dates is None:
         raise OptionError(f"A search of {addresses.shown(address)} needs --aoi or --dates.")
-    retries = urllib3.Retry(
-        addresses.RETRIES,
-        backoff_factor=addresses.RETRY_SECONDS,
-        status_forcelist=addresses.PASSING_FAULTS,
-        allowed_methods=None,
-    )
     try:
-        io = StacApiIO(max_retries=retries, timeout=addresses.TIMEOUT_SECONDS)
+        io = StacApiIO(max_retries=addresses.retries(), timeout=addresses.TIMEOUT_SECONDS)
         api = pystac_client.Client.open(address, stac_io=io, timeout=addresses.TIMEOUT_SECONDS)
         asks_cloud = filters.max_cloud is not None and api.conforms_to("QUERY")
         days = [".." if day in (date.min, date.max) else day.isoformat() for day in filters.days]

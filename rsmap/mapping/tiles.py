@@ -60,11 +60,17 @@ class TiledMap(ABC):
     def labels(self, index: Index) -> Labels:
         """Before sieving. They are asked for often, so they must be kept."""
 
+    def blank(self, index: Index) -> int | None:
+        """Why a tile has no class, if all of it is known to lack one for the same reason."""
+        return None
+
     @property
     def legend(self) -> dict[int, LandClass]:
         return dict(enumerate(self.classes, 1))
 
     def map(self, index: Index) -> Labels:
+        if self.blank(index) is not None:
+            return self.labels(index)
         read = partial(self.window, self.labels)
         sieve = partial(sieve_tile, self.tiles[index], self.grid.box, self._min_pixels, read)
         return self._kept("map", index, sieve)
@@ -82,7 +88,7 @@ class TiledMap(ABC):
             framed = self.window(self.map, self.tiles[index].grow(1))
             return tile_polygons(self.tiles[index], self.grid, framed, self._tolerance)
 
-        return self._kept("polygons", index, compute)
+        return self._kept("polygons", index, compute) if self.blank(index) is None else None
 
     def features(self) -> Iterator[Features]:
         return join_tiles(list(self.tiles), self.polygons, self.grid)

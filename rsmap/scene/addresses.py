@@ -169,10 +169,18 @@ def _read_member(kind: str, archive: str, name: str) -> bytes:
         return tar.extractfile(member).read()  # type: ignore[union-attr]
 
 
+def retries() -> Any:
+    """For any method, since a STAC search is a POST that changes nothing."""
+    from urllib3 import Retry
+
+    return Retry(
+        RETRIES, backoff_factor=RETRY_SECONDS, status_forcelist=PASSING_FAULTS, allowed_methods=None
+    )
+
+
 def _request(address: str, stream: bool = False, **headers: str) -> Any:
     import urllib3
 
-    retries = urllib3.Retry(RETRIES, backoff_factor=RETRY_SECONDS, status_forcelist=PASSING_FAULTS)
     if login := urllib3.util.parse_url(address).auth:
         headers |= urllib3.make_headers(basic_auth=unquote(login))
     try:
@@ -181,7 +189,7 @@ def _request(address: str, stream: bool = False, **headers: str) -> Any:
             address,
             headers=headers,
             preload_content=not stream,
-            retries=retries,
+            retries=retries(),
             timeout=TIMEOUT_SECONDS,
         )
     except urllib3.exceptions.HTTPError as error:

@@ -121,6 +121,10 @@ class WeightsInfo(Record):
         return dict(enumerate(self.classes, 1))
 
     @property
+    def class_names(self) -> tuple[str, ...]:
+        return tuple(land.name for land in self.classes)
+
+    @property
     def outputs(self) -> int:
         return len(self.classes) + self.cloud_output
 

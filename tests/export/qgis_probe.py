@@ -14,7 +14,7 @@ from qgis.PyQt.QtCore import QSize
 
 
 def describe(path, width, height):
-    is_raster = path.endswith(".tif")
+    is_raster = path.endswith((".tif", ".vrt"))
     layer = QgsRasterLayer(path, "map") if is_raster else QgsVectorLayer(path, "map", "ogr")
     if is_raster:
         legend = {str(int(c.value)): (c.label, c.color.name()) for c in layer.renderer().classes()}

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import CLASSES, colour_weights, interior, read, saved_map
+from helpers import CLASSES, colour_weights, interior, landscape, read, saved_map, write_scene
 from PIL import Image
 
 import rsmap
@@ -37,6 +37,18 @@ def test_qgis_shows_change_and_a_form_for_check_points():
     red, green, _ = np.asarray(Image.open("a_sample.gpkg.png").convert("RGB"), int).T
     assert (red > green + 150).any()  # all are still to do
     assert not (green > red + 100).any()
+
+
+def test_qgis_opens_a_mosaic_of_sheets_as_one_styled_layer(batch, monkeypatch):
+    monkeypatch.setattr("rsmap.archive.mosaic_files.SHEET_TILES", 1)
+    codes = landscape(900, 1200, size=200)
+    (mosaic,) = batch(write_scene("scene.tif", codes), polygons=False).maps
+    assert mosaic.endswith(".vrt")
+    legend = {str(code): [land.name, land.colour] for code, land in enumerate(CLASSES, 1)}
+    assert opened(mosaic) == [{"legend": legend, "crs": "EPSG:32632"}]
+    drawn = np.asarray(Image.open(f"{mosaic}.png").convert("RGB"))
+    colours = np.array([land.rgb for land in CLASSES])[codes[1::3, 1::3] - 1]
+    assert (drawn == colours).all(-1).mean() > 0.9
 
 
 def test_qgis_shows_names_and_colours_with_no_clicks(classify, scene, tmp_path):

@@ -73,6 +73,14 @@ def test_a_chequerboard_and_holes_that_touch_at_corners(tile):
     check_exact((np.random.default_rng(0).random((48, 48)) > 0.7).astype(np.uint8) + 1, tile)
 
 
+@given(maps, st.integers(2, 15))
+def test_polygons_through_the_middles_of_steps_still_fit_together(codes, tile):
+    if found := polygonise(codes, tile, tolerance=1):
+        assert shapely.is_valid(found.geometry).all()
+        assert shapely.coverage_is_valid(found.geometry)
+        assert len(found.geometry) == count_regions(codes)
+
+
 @pytest.mark.parametrize("tolerance", [1, 2, 20])
 @pytest.mark.parametrize("size", [2, 6, 25])
 def test_simplified_polygons_have_no_gap_and_no_overlap(size, tolerance):

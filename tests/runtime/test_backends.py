@@ -103,12 +103,14 @@ def test_without_a_compiler_the_splines_run_unfused(tiny, chips, reference, monk
     np.testing.assert_allclose(backend.score(chips), reference, atol=1e-5)
 
 
-def test_a_missing_gpu_and_int8_are_refused(tiny, monkeypatch):
+def test_a_missing_gpu_and_int8_without_ranges_are_refused(tiny, monkeypatch):
     monkeypatch.setattr(devices, "_gpu", lambda: None)
     with pytest.raises(OptionError, match="--device cpu"):
         Network(tiny, device="cuda").load()
     with pytest.raises(OptionError, match="activation ranges"):
         Network(tiny, precision="int8").load()
+    with pytest.raises(OptionError, match="is for CPUs"):
+        TorchBackend(tiny, "cuda", "int8")
 
 
 @needs_gpu

@@ -231,6 +231,16 @@ def test_naips_infrared_is_data_though_tagged_as_alpha(truth, tmp_path):
     assert "alpha" not in finding(findings, "masks")
 
 
+def test_an_untagged_mask_with_soft_edges_is_not_infrared(truth, tmp_path):
+    mask = np.full((1, *truth.shape), 255, np.uint8)
+    mask[:, :40], mask[:, 40:44] = 0, 128
+    pixels = np.concatenate([picture(truth), mask])
+    scene = write_raster("s.tif", pixels, transform=METRE, colours=(*RGB, "undefined"))
+    findings = rsmap.inspect(scene, weights=picture_weights(tmp_path / "w", ground_size=1))
+    assert "nir" not in finding(findings, "bands")
+    assert "alpha" in finding(findings, "masks")
+
+
 def test_8_bit_values_stored_as_16_bits_are_a_picture(map_of, truth, tmp_path):
     weights = picture_weights(tmp_path / "w")
     narrow, wide = (

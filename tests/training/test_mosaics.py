@@ -130,6 +130,21 @@ def test_a_second_run_extends_the_recipe_and_starts_from_the_first(data):
         loop.train(data, Path("third"), read_recipe(Path("other.toml")), device="cpu", start=first)
 
 
+def test_a_long_run_and_those_that_go_on_from_it_store_int8_ranges(data, monkeypatch):
+    monkeypatch.setattr(loop, "RANGE_CHIPS", 8)
+
+    def trained(name, start=None):
+        loop.train(data, Path(name), read_recipe(Path(recipe_file(2))), start=start)
+        return read_weights(Path(name))
+
+    assert trained("short").int8_ranges() == {}
+    with monkeypatch.context() as patched:
+        patched.setattr("rsmap.training.plan.FAMILIAR_CHIPS", 4)
+        long = trained("long")
+    assert long.familiar_colours.any()
+    assert trained("next", long).int8_ranges().keys() == long.int8_ranges().keys() != set()
+
+
 def test_low_rank_updates_are_stored_alone_and_merged_on_load(tmp_path):
     info = weights_info(options={}, trunk=pinned_trunk(rsmap.models.FgSwinKan.trunk_repo))
     network = untrained_network(info).eval()
@@ -201,6 +216,15 @@ def test_the_shipped_recipe_makes_cloud_and_channels_and_leaves_roads_unlabelled
     totals = np.sum([mosaic.shares.sum((1, 2)) for mosaic in mosaics], axis=0)
     assert [total > 0 for total in totals] == [c.name != "highway" for c in recipe.classes] + [True]
     assert {code for mosaic in mosaics for code in mosaic.squares[:, 0]} == {UNLABELLED, 3, 8}
+
+
+def test_a_continued_run_sees_new_mosaics_and_some_are_all_water():
+    recipe = read_recipe(SHIPPED / "sentinel2_csat.toml", {"disturbance": {"cloud": 0}})
+    grey = np.full((64, 64, 3), 60, np.uint8)
+    patches = [Patch(grey, c, 0.25 if land.narrow else 1) for c, land in enumerate(recipe.classes)]
+    first, second = (Mosaics(patches, recipe, 40, series) for series in (0, 1))
+    assert not np.array_equal(first[0].shares, second[0].shares)
+    assert 0 < sum(first[index].shares[-1].all() for index in range(40)) < 10
 
 
 def test_open_water_takes_the_colour_of_the_river_and_not_of_its_banks():

@@ -1,0 +1,67 @@
+"""A compiled network alone: `bare.py MODEL`. Prints its chips a second and its share of the peak.
+
+The peak is that of large matrix products in the network's own precision.
+"""
+
+import sys
+import time
+from collections.abc import Callable
+
+import numpy as np
+import rasterio
+import torch
+from common import SAMPLE
+from torch.utils.flop_counter import FlopCounterMode
+
+from rsmap.models.int8 import Int8Product
+from rsmap.models.trained import untrained_network
+from rsmap.runtime import Network
+from rsmap.runtime.compiled import ov
+from rsmap.runtime.devices import choose_device
+from rsmap.runtime.gpu import DTYPES
+from rsmap.weights.levels import grey_levels
+from rsmap.weights.registry import find_weights
+
+SIDE = 2048
+
+
+def calls_a_second(work: Callable[[], object], seconds: float) -> float:
+    work()
+    start, calls = time.perf_counter(), 0
+    while (taken := time.perf_counter() - start) < seconds:
+        work()
+        calls += 1
+    return calls / taken
+
+
+def peak(precision: str) -> float:
+    """Operations a second."""
+    if precision != "int8":
+        side = SIDE if (device := choose_device("auto")) == "cpu" else 4 * SIDE
+        matrix = torch.randn(side, side, dtype=DTYPES[precision], device=device)
+        return 2 * side**3 * calls_a_second(lambda: (matrix @ matrix)[0, 0].item(), 2)
+    ranges = torch.tensor([[-4.0], [4.0]]).expand(2, SIDE)
+    layers = torch.nn.Sequential(
+        *(Int8Product(torch.nn.Linear(SIDE, SIDE), ranges) for _ in range(4))
+    )
+    tokens = torch.randn(1, SIDE // 4, SIDE)
+    model = ov.convert_model(layers, example_input=tokens, input=list(tokens.shape))
+    compiled = ov.compile_model(model, "CPU", {"ENABLE_HYPER_THREADING": True})
+    return 2 * SIDE**3 * calls_a_second(lambda: compiled(tokens.numpy()), 2)
+
+
+def main(model: str) -> None:
+    weights = find_weights("sentinel2", model)
+    with torch.device("meta"), FlopCounterMode(display=False) as counter:
+        untrained_network(weights.info).to("meta").eval()(torch.zeros(1, 3, 224, 224))
+    with rasterio.open(SAMPLE) as sample:
+        levels = grey_levels(sample.read([3, 2, 1]) / np.float32(1e4), weights.info.scaling)
+    chips = levels.reshape(3, 4, 224, 4, 224).transpose(1, 3, 0, 2, 4).reshape(16, 3, 224, 224)
+    backend, chips = Network(weights).load(), np.tile(chips, (2, 1, 1, 1))
+    rate = len(chips) * calls_a_second(lambda: backend.score(chips), 10)
+    most = peak(backend.description.split()[1])
+    print(rate, rate * counter.get_total_flops() / most, most)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

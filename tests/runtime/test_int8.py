@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+import torch
+from helpers import TINY_NETWORK, landscape, picture, random_weights
+from torch import nn
+
+from rsmap.models.int8 import Int8Product, quantise
+from rsmap.models.trained import load_scorer
+from rsmap.runtime.compiled import CompiledBackend, ov
+from rsmap.training import ranges
+from rsmap.training.ranges import int8_ranges
+from rsmap.weights.file import RANGES, read_weights, write_weights
+
+pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.trace")
+
+LAYERS = {
+    "linear": (lambda: nn.Linear(32, 48), (1, 5, 9, 32), -1),
+    "padded": (lambda: nn.Conv2d(32, 48, 3, 2, 1, bias=False), (1, 32, 9, 7), 1),
+}
+
+
+@pytest.fixture(scope="module")
+def chips():
+    return np.stack([picture(landscape(224, 224, seed=seed)) for seed in range(16)])
+
+
+@pytest.fixture(scope="module")
+def plain(tmp_path_factory):
+    path = tmp_path_factory.mktemp("int8") / "plain"
+    return read_weights(random_weights(path, options=TINY_NETWORK | {"width": 32}))
+
+
+def compiled(layer, x):
+    model = ov.convert_model(layer, example_input=x, input=list(x.shape))
+    return ov.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(x.numpy())[0]
+
+
+@pytest.mark.parametrize("kind", LAYERS)
+@torch.no_grad()
+def test_a_product_is_close_though_its_channels_differ_a_hundredfold(kind):
+    make, shape, axis = LAYERS[kind]
+    torch.manual_seed(0)
+    layer, spans = make(), torch.logspace(-1, 1, 32)
+    x = ((torch.rand(shape).movedim(axis, -1) - 0.2) * spans).movedim(-1, axis)
+    product = Int8Product(layer, torch.stack([-0.2 * spans, 0.8 * spans]))
+    assert 0 < (product(x) - layer(x)).std() < 0.02 * layer(x).std()
+    np.testing.assert_allclose(compiled(product, x), product(x), atol=0.02)
+
+
+@torch.no_grad()
+def test_the_largest_sums_do_not_overflow():
+    layer, x = nn.Linear(64, 64), torch.full((1, 8, 64), 9.0)
+    nn.init.ones_(layer.weight)[::2] *= -1
+    product = Int8Product(layer, torch.tensor([[0.0], [1.0]]).expand(2, 64))
+    np.testing.assert_allclose(compiled(product, x), product(x), rtol=1e-4)
+
+
+def test_the_layers_that_are_chosen_spend_the_allowed_error(plain, chips, monkeypatch):
+    def odds(scorer):
+        return scorer.logits(torch.from_numpy(chips[: ranges.TRIAL_CHIPS])).detach()
+
+    def error_with(allowed):
+        monkeypatch.setattr(ranges, "ALLOWED_ERROR", allowed)
+        chosen = int8_ranges(scorer := load_scorer(plain), chips)
+        quantise(scorer.network, chosen)
+        best, second = (odds(scorer) - exact).gather(1, exact.topk(2, 1).indices).unbind(1)
+        return len(chosen), (best - second).square().mean().sqrt().item()
+
+    exact = odds(load_scorer(plain))
+    all_layers, whole_error = error_with(1e9)
+    some_layers, error = error_with(whole_error / 2)
+    assert 0 < some_layers < all_layers
+    assert error < 0.65 * whole_error
+
+
+def test_weights_with_ranges_run_in_int8_whatever_the_workers(plain, chips, tmp_path):
+    found = {RANGES + name: own for name, own in int8_ranges(load_scorer(plain), chips).items()}
+    write_weights(tmp_path / "ranged", plain.info, plain.tensors() | found)
+    weights = read_weights(tmp_path / "ranged")
+    scores = CompiledBackend(weights, "int8", 1).score(chips)
+    assert 0 < np.abs(scores - CompiledBackend(weights, "fp32", 1).score(chips)).mean() < 0.005
+    assert np.array_equal(scores, CompiledBackend(weights, "int8", 2).score(chips))
