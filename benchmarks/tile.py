@@ -4,17 +4,11 @@ import argparse
 import json
 import tempfile
 from pathlib import Path
+from typing import get_args
 
 from common import RSMAP, SAMPLE, SENTINEL2_TILE, TILED, measure, mirrored_scene, script
 
-QUARTER = SENTINEL2_TILE // 2
-SIDES = {
-    "fg_swin_kan": SENTINEL2_TILE,
-    "lace_net": QUARTER,
-    "csat": QUARTER,
-    "fs_lmffnet": SENTINEL2_TILE,
-    "rmsenet": QUARTER,
-}
+from rsmap.choices import DEFAULT_MODEL, ModelName
 
 
 def compare(model: str, scene: Path) -> None:
@@ -38,11 +32,11 @@ def compare(model: str, scene: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", help="default: all five")
-    parser.add_argument("--side", type=int, help="pixels; default: a tile, or a quarter of one")
+    parser.add_argument("--side", type=int, help="default: a tile for fg_swin_kan, else a quarter")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        for model in given.models or SIDES:
-            side = given.side or SIDES[model]
+        for model in given.models or get_args(ModelName):
+            side = given.side or SENTINEL2_TILE // (1 if model == DEFAULT_MODEL else 2)
             if not (scene := Path(folder, f"{side}.tif")).exists():
                 mirrored_scene(scene, side, **TILED)
             compare(model, scene)

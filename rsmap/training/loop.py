@@ -72,7 +72,8 @@ def train(
     write_weights(output, info, tensors, int8=recipe.store_int8)
     if plan.knows_its_data:
         log.info("Measuring which layers can run in int8.")
-        ranges = int8_ranges(load_scorer(read_weights(output)), plan.sample_chips(RANGE_CHIPS))
+        scorer = load_scorer(read_weights(output))
+        ranges = int8_ranges(scorer, plan.sample_chips(RANGE_CHIPS), recipe.int8_error)
         tensors |= {RANGES + name: own for name, own in ranges.items()} | plan.familiar_colours()
         write_weights(output, info, tensors, int8=recipe.store_int8)
     write_curves(run.history, output)

@@ -15,21 +15,23 @@ RANGE_CHIPS, TRIAL_CHIPS = 72, 6
 """The trial chips are kept out of the ranges, so that their error includes clipping."""
 FEWEST_TOKENS = 49
 """A layer that sees fewer in a chip costs nothing, and too few chips would not show its range."""
-ALLOWED_ERROR = 0.055
-"""Of the log-odds between a cell's best two classes where they are close: a root mean square."""
 
 Layers = Mapping[str, nn.Module]
 
 
-def int8_ranges(scorer: ChipScorer, chips: np.ndarray) -> dict[str, np.ndarray]:
-    """For the layers that save the most work for their error, until that is all spent."""
+def int8_ranges(scorer: ChipScorer, chips: np.ndarray, allowed: float) -> dict[str, np.ndarray]:
+    """For the layers that save the most work for their error, until `allowed` is spent.
+
+    The error is in the log-odds of a cell's best two classes where they are close: a root mean
+    square.
+    """
     layers = {name: layer for name, layer in scorer.network.named_modules() if is_product(layer)}
     images = torch.from_numpy(chips)
     ranges, work = _measure(scorer, layers, images[TRIAL_CHIPS:])
     errors = _errors(scorer, {name: layers[name] for name in ranges}, ranges, images[:TRIAL_CHIPS])
     names = sorted(ranges, key=lambda name: errors[name] / work[name])
     spent = np.cumsum([errors[name] for name in names])
-    return {name: ranges[name].numpy() for name in names[: (spent <= ALLOWED_ERROR**2).sum()]}
+    return {name: ranges[name].numpy() for name in names[: (spent <= allowed**2).sum()]}
 
 
 @torch.no_grad()

@@ -168,6 +168,7 @@ class Recipe(Record):
     repeats: PositiveInt = 1
     min_area: NonNegativeFloat = 0.0
     store_int8: bool = False
+    int8_error: float = Field(default=0.04, ge=0)
     coarsest: PositiveFloat | None = None
     limits: tuple[str, ...] = ()
     data: Data = Data()

@@ -55,13 +55,12 @@ def test_the_largest_sums_do_not_overflow():
     np.testing.assert_allclose(compiled(product, x), product(x), rtol=1e-4)
 
 
-def test_the_layers_that_are_chosen_spend_the_allowed_error(plain, chips, monkeypatch):
+def test_the_layers_that_are_chosen_spend_the_allowed_error(plain, chips):
     def odds(scorer):
         return scorer.logits(torch.from_numpy(chips[: ranges.TRIAL_CHIPS])).detach()
 
     def error_with(allowed):
-        monkeypatch.setattr(ranges, "ALLOWED_ERROR", allowed)
-        chosen = int8_ranges(scorer := load_scorer(plain), chips)
+        chosen = int8_ranges(scorer := load_scorer(plain), chips, allowed)
         quantise(scorer.network, chosen)
         best, second = (odds(scorer) - exact).gather(1, exact.topk(2, 1).indices).unbind(1)
         return len(chosen), (best - second).square().mean().sqrt().item()
@@ -74,7 +73,7 @@ def test_the_layers_that_are_chosen_spend_the_allowed_error(plain, chips, monkey
 
 
 def test_weights_with_ranges_run_in_int8_whatever_the_workers(plain, chips, tmp_path):
-    found = {RANGES + name: own for name, own in int8_ranges(load_scorer(plain), chips).items()}
+    found = {RANGES + n: own for n, own in int8_ranges(load_scorer(plain), chips, 0.04).items()}
     write_weights(tmp_path / "ranged", plain.info, plain.tensors() | found)
     weights = read_weights(tmp_path / "ranged")
     scores = CompiledBackend(weights, "int8", 1).score(chips)

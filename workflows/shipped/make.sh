@@ -15,8 +15,17 @@ train sentinel2_fg_swin_kan_2 sentinel2_fg_swin_kan_1
 train sentinel2_fg_swin_kan_3 sentinel2_fg_swin_kan_2 sentinel2_fg_swin_kan_2
 train sentinel2_fg_swin_kan sentinel2_fg_swin_kan_3
 train aerial_fg_swin_kan_1 sentinel2_fg_swin_kan_3
-train aerial_fg_swin_kan aerial_fg_swin_kan_1
+train aerial_fg_swin_kan_2 aerial_fg_swin_kan_1
+train aerial_fg_swin_kan_3 aerial_fg_swin_kan_2
+train aerial_fg_swin_kan aerial_fg_swin_kan_3 aerial_fg_swin_kan_3
 for model in lace_net csat fs_lmffnet rmsenet; do
-  train "sentinel2_$model" "" sentinel2_fg_swin_kan_2
-  train "aerial_$model" "sentinel2_$model" aerial_fg_swin_kan_1
+  last="sentinel2_${model}_1"
+  train "$last" "" sentinel2_fg_swin_kan_2
+  train "aerial_${model}_1" "$last" aerial_fg_swin_kan_1
+  train "aerial_$model" "aerial_${model}_1" aerial_fg_swin_kan
+  if [ -e "$(dirname "$0")/sentinel2_${model}_2.toml" ]; then
+    train "sentinel2_${model}_2" "$last"
+    last="sentinel2_${model}_2"
+  fi
+  train "sentinel2_$model" "$last"
 done
