@@ -22,7 +22,7 @@ from rsmap.runtime.gpu import DTYPES
 from rsmap.weights.levels import grey_levels
 from rsmap.weights.registry import find_weights
 
-SIDE = 2048
+SIDE = 1024
 
 
 def calls_a_second(work: Callable[[], object], seconds: float) -> float:
@@ -37,17 +37,15 @@ def calls_a_second(work: Callable[[], object], seconds: float) -> float:
 def peak(precision: str) -> float:
     """Operations a second."""
     if precision != "int8":
-        side = SIDE if (device := choose_device("auto")) == "cpu" else 4 * SIDE
+        side = 2 * SIDE if (device := choose_device("auto")) == "cpu" else 8 * SIDE
         matrix = torch.randn(side, side, dtype=DTYPES[precision], device=device)
         return 2 * side**3 * calls_a_second(lambda: (matrix @ matrix)[0, 0].item(), 2)
     ranges = torch.tensor([[-4.0], [4.0]]).expand(2, SIDE)
-    layers = torch.nn.Sequential(
-        *(Int8Product(torch.nn.Linear(SIDE, SIDE), ranges) for _ in range(4))
-    )
-    tokens = torch.randn(1, SIDE // 4, SIDE)
-    model = ov.convert_model(layers, example_input=tokens, input=list(tokens.shape))
-    compiled = ov.compile_model(model, "CPU", {"ENABLE_HYPER_THREADING": True})
-    return 2 * SIDE**3 * calls_a_second(lambda: compiled(tokens.numpy()), 2)
+    layers = [Int8Product(torch.nn.Linear(SIDE, SIDE), ranges) for _ in range(4)]
+    tokens = torch.randn(shape := [1, SIDE // 4, SIDE])
+    model = ov.convert_model(torch.nn.Sequential(*layers), example_input=tokens, input=shape)
+    queue = ov.AsyncInferQueue(ov.compile_model(model, "CPU", {"PERFORMANCE_HINT": "THROUGHPUT"}))
+    return 2 * SIDE**3 * calls_a_second(lambda: queue.start_async(tokens.numpy()), 2)
 
 
 def main(model: str) -> None:
