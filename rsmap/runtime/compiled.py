@@ -47,7 +47,8 @@ class CompiledBackend:
         def compile_model() -> Any:
             return core.compile_model(_converted(weights, precision), "CPU", settings)
 
-        name = _fingerprint(weights, precision, core.get_property("CPU", "FULL_DEVICE_NAME"))
+        facts = "FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES"
+        name = _fingerprint(weights, precision, str([core.get_property("CPU", f) for f in facts]))
         # The model reads its matrices from these bytes, so they are kept.
         self._bytes = cached(name, lambda: compile_model().export_model().getbuffer())
         self._model = core.import_model(ov.Tensor(self._bytes, shared_memory=True), "CPU", settings)

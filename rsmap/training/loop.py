@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from rsmap.choices import Device, Progress, TrainingPrecision
+from rsmap.files import staging_folder
 from rsmap.models.trained import load_scorer
 from rsmap.runtime import Network
 from rsmap.runtime.devices import choose_device
@@ -69,13 +70,14 @@ def train(
         update={"temperature": round(last["temperature"], 3), "scores": scores}
     )
     tensors = trained_tensors(run.scorer.network) | plan.digests()
-    write_weights(output, info, tensors, int8=recipe.store_int8)
     if plan.knows_its_data:
         log.info("Measuring which layers can run in int8.")
-        scorer = load_scorer(read_weights(output))
+        with staging_folder(output.parent) as staging:
+            write_weights(staging / "draft", info, tensors, int8=recipe.store_int8)
+            scorer = load_scorer(read_weights(staging / "draft"))
         ranges = int8_ranges(scorer, plan.sample_chips(RANGE_CHIPS), recipe.int8_error)
         tensors |= {RANGES + name: own for name, own in ranges.items()} | plan.familiar_colours()
-        write_weights(output, info, tensors, int8=recipe.store_int8)
+    write_weights(output, info, tensors, int8=recipe.store_int8)
     write_curves(run.history, output)
     checkpoint.unlink()
     return info

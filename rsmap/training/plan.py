@@ -97,7 +97,10 @@ class Plan:
     def knows_its_data(self) -> bool:
         """Whether it has seen enough to say which colours and activations are usual."""
         seen = self.steps * self.recipe.schedule.batch_size
-        return seen >= FAMILIAR_CHIPS or bool(self.start and self.start.int8_ranges())
+        if self.start and self.start.digests("train") == {i.digest for i in self.split["train"]}:
+            before = self.start.info.training.recipes[-1]["schedule"]
+            seen += (before["steps"] or 0) * before["batch_size"]
+        return seen >= FAMILIAR_CHIPS
 
     def sample_chips(self, count: int) -> np.ndarray:
         if self.info.head == "chip":

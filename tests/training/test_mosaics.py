@@ -130,19 +130,24 @@ def test_a_second_run_extends_the_recipe_and_starts_from_the_first(data):
         loop.train(data, Path("third"), read_recipe(Path("other.toml")), device="cpu", start=first)
 
 
-def test_a_long_run_and_those_that_go_on_from_it_store_int8_ranges(data, monkeypatch):
+def test_int8_ranges_are_stored_once_enough_chips_were_seen(data, monkeypatch):
     monkeypatch.setattr(loop, "RANGE_CHIPS", 8)
+    monkeypatch.setattr("rsmap.training.plan.FAMILIAR_CHIPS", 8)
 
     def trained(name, start=None):
-        loop.train(data, Path(name), read_recipe(Path(recipe_file(2))), start=start)
+        loop.train(data, Path(name), read_recipe(recipe_file(2)), start=start)
         return read_weights(Path(name))
 
-    assert trained("short").int8_ranges() == {}
+    first = trained("first")
+    assert first.int8_ranges() == {}
     with monkeypatch.context() as patched:
-        patched.setattr("rsmap.training.plan.FAMILIAR_CHIPS", 4)
-        long = trained("long")
-    assert long.familiar_colours.any()
-    assert trained("next", long).int8_ranges().keys() == long.int8_ranges().keys() != set()
+        patched.setattr(loop, "int8_ranges", None)
+        with pytest.raises(TypeError):
+            trained("second", first)
+    assert not Path("second").exists()
+    second = trained("second", first)
+    assert second.int8_ranges()
+    assert second.familiar_colours.any()
 
 
 def test_low_rank_updates_are_stored_alone_and_merged_on_load(tmp_path):
