@@ -58,7 +58,7 @@ def trace(regions: np.ndarray, smooth: bool = False) -> np.ndarray:
 def _merge_steps(points: np.ndarray, is_border: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
     """Move one end of each step to its middle, and return the ends that are left over.
 
-    That halves the work of simplifying. No line moves as much as half a pixel, so none cross.
+    That leaves fewer to simplify. No line moves as much as half a pixel, so none cross.
     """
     ways = is_border.view(np.uint8) @ (1 << np.arange(4, dtype=np.uint8))
     left_over = np.zeros(len(points), bool)

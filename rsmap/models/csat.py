@@ -14,7 +14,7 @@ REDUCTION = 16
 
 
 class Context(nn.Conv2d):
-    """A 3 x 3 convolution. OpenVINO's own is a hundred times slower for one channel."""
+    """A 3 x 3 convolution. OpenVINO's own is dozens of times slower for one channel."""
 
     def __init__(self, channels: int) -> None:
         super().__init__(channels, channels, 3, padding=1)

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from rsmap.choices import CELLS
 from rsmap.models.classifier import Classifier, DenseHead
+from rsmap.models.layers.metaformer import on_tokens
 from rsmap.models.standardise import Standardise
 from rsmap.weights.info import Scaling, WeightsInfo
 
@@ -33,8 +34,7 @@ class TaughtHead(nn.Module):
 
     @staticmethod
     def normalised(features: Tensor) -> Tensor:
-        last = features.permute(0, 2, 3, 1)
-        return nn.functional.layer_norm(last, last.shape[-1:]).permute(0, 3, 1, 2)
+        return on_tokens(lambda x: nn.functional.layer_norm(x, x.shape[-1:]), features)
 
     @staticmethod
     def on_cells(maps: Tensor) -> Tensor:

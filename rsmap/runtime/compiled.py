@@ -34,7 +34,8 @@ class CompiledBackend:
 
     def __init__(self, weights: Weights, precision: Precision, workers: int | None) -> None:
         core = ov.Core()
-        precision = _checked(precision, weights, core)
+        abilities = core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+        precision = _checked(precision, weights, abilities)
         self._streams = min(workers or CPU_COUNT, CPU_COUNT)
         settings = {
             "INFERENCE_PRECISION_HINT": FLOATS[precision],
@@ -47,8 +48,8 @@ class CompiledBackend:
         def compile_model() -> Any:
             return core.compile_model(_converted(weights, precision), "CPU", settings)
 
-        facts = "FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES"
-        name = _fingerprint(weights, precision, str([core.get_property("CPU", f) for f in facts]))
+        processor = core.get_property("CPU", "FULL_DEVICE_NAME")
+        name = _fingerprint(weights, precision, f"{processor} {abilities}")
         # The model reads its matrices from these bytes, so they are kept.
         self._bytes = cached(name, lambda: compile_model().export_model().getbuffer())
         self._model = core.import_model(ov.Tensor(self._bytes, shared_memory=True), "CPU", settings)
@@ -74,9 +75,8 @@ class CompiledBackend:
         return scores
 
 
-def _checked(precision: Precision, weights: Weights, core: Any) -> Precision:
+def _checked(precision: Precision, weights: Weights, abilities: list[str]) -> Precision:
     """The precision to run in: by default the fastest that keeps the map."""
-    abilities = core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
     has_ranges = bool(weights.int8_ranges())
     if precision == "auto":
         if has_ranges and platform.machine().lower() in ("x86_64", "amd64"):
