@@ -86,10 +86,16 @@ class Pipeline(TiledMap):
         for block in self.job.plan.blocks:
             add("scores", partial(self._sum_up_block, cluster), block)
         for index, tile in self.tiles.items():
-            blocks = [self.key("scores", block) for block in self.job.plan.blocks_under(tile)]
+            blocks = self.job.plan.blocks_under(tile)
+            scored = [self.key("scores", block) for block in blocks]
             around = self.tiles_under(tile.grow(HALOS[-1]))
             labelled = [self.key("labels", other) for other in around]
-            add("labels", partial(_discarding, self.labels), index, *blocks)
+            add(
+                "labels",
+                partial(_in_turn, partial(self._label_unless_blank, blocks)),
+                index,
+                *scored,
+            )
             add("map", partial(_in_turn, self.measure), index, *labelled)
             if polygons:
                 neighbours = [self.key("map", other) for other in around]
@@ -137,19 +143,22 @@ class Pipeline(TiledMap):
         """A tile of `landcover` or `confidence` as it is written: on the scene's own axes."""
         return self.job.upright.to_stored(self.layer(layer, index))
 
-    def blank(self, index: Index) -> int | None:
-        reasons = set(map(self._blank_blocks.get, self.job.plan.blocks_under(self.tiles[index])))
-        return reasons.pop() if len(reasons) == 1 else None
-
     def labels(self, index: Index) -> Labels:
-        if (reason := self.blank(index)) is not None:
+        if index in self.blank:
             shape = self.tiles[index].shape
-            return Labels(np.full(shape, reason, np.uint8), np.zeros(shape, np.uint8))
+            return Labels(np.full(shape, self.blank[index], np.uint8), np.zeros(shape, np.uint8))
         return self._kept("labels", index, partial(self._label, index))
 
     def _label(self, index: Index) -> Labels:
         blocks = self.job.plan.blocks_under(self.tiles[index])
         return label_tile(self.job, self.tiles[index], {b: self.scores(b) for b in blocks})
+
+    def _label_unless_blank(self, blocks: list[Index], index: Index) -> None:
+        reason, *others = set(map(self._blank_blocks.get, blocks))
+        if reason is None or others:
+            self._unsieved(index)
+        else:
+            self.blank[index] = reason
 
     def _sum_up_block(self, cluster: "Cluster | None", block: Index) -> tuple[Any, ...]:
         scored = self.scores(block, cluster)

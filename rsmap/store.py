@@ -57,12 +57,12 @@ class Store:
                 if not path.exists():
                     value = compute()
                     with self._own_files():
-                        with pa.output_stream(f"{path}.part", "zstd") as stream:
-                            stream.write(pickle.dumps(value, pickle.HIGHEST_PROTOCOL))
+                        with pa.output_stream(f"{path}.part", "lz4") as stream:
+                            pickle.dump(value, stream, pickle.HIGHEST_PROTOCOL)
                         Path(f"{path}.part").replace(path)
                     return value
-        with self._own_files(), pa.input_stream(path, "zstd") as stream:
-            return pickle.loads(stream.read())
+        with self._own_files(), pa.input_stream(path, "lz4") as stream:
+            return pickle.load(stream)
 
     @contextmanager
     def _own_files(self) -> Iterator[None]:

@@ -66,5 +66,5 @@ def _write_report(pipeline: Pipeline, summary: Summary, path: Path) -> None:
 
 def _tiles(pipeline: Pipeline, layer: str) -> Tiles:
     for index, tile in pipeline.tiles.items():
-        if pipeline.blank(index) is None:
+        if index not in pipeline.blank:
             yield pipeline.job.upright.stored_box(tile), pipeline.stored_tile(layer, index)

@@ -66,7 +66,9 @@ def _write_cog(
     """GDAL makes a COG only as a copy, so the tiles go to a plain GeoTIFF first."""
     draft = path.with_suffix(".draft.tif")
     layout: dict[str, Any] = {"tiled": True, "blockxsize": 512, "blockysize": 512}
-    layout |= {"sparse_ok": True, "compress": "zstd", "zstd_level": 1, "bigtiff": "if_safer"}
+    layout |= {"sparse_ok": True, "bigtiff": "if_safer"}
+    if options["resampling"] == "nearest":  # codes shrink tenfold at little cost; confidence not
+        layout |= {"compress": "zstd", "zstd_level": 1}
     profile = "GTiff", grid.width, grid.height, 1, grid.wkt, grid.transform, dtype, 0
     windows = {}
     try:

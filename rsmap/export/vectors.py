@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import shapely
 
 from rsmap.choices import PolygonFormat
 from rsmap.export.folder import LAYER
@@ -32,7 +31,6 @@ def polygon_batches(tiled: TiledMap) -> pa.RecordBatchReader:
     def batches() -> Iterator[pa.RecordBatch]:
         for features in tiled.features():
             columns = features._asdict() | {"class_name": names[features.class_id]}
-            columns["geometry"] = shapely.to_wkb(features.geometry)
             yield pa.RecordBatch.from_pydict(columns, SCHEMA)
 
     return pa.RecordBatchReader.from_batches(SCHEMA, batches())

@@ -9,7 +9,8 @@ import shapely
 
 from rsmap.chips import Index
 from rsmap.grid import Box, Grid
-from rsmap.mapping.label import Labels, is_class
+from rsmap.mapping.borders import Borders
+from rsmap.mapping.label import is_class
 from rsmap.mapping.outline import trace
 from rsmap.mapping.regions import Runs, components
 
@@ -18,7 +19,7 @@ MAX_VERTICES = 250_000
 
 
 class Pieces(NamedTuple):
-    """The polygons of one tile, in the map's pixel coordinates."""
+    """The polygons of one tile."""
 
     wkb: np.ndarray
     codes: np.ndarray
@@ -37,6 +38,7 @@ class Rim(NamedTuple):
 
 class Features(NamedTuple):
     geometry: np.ndarray
+    """As WKB."""
     class_id: np.ndarray
     area_ha: np.ndarray
     confidence: np.ndarray
@@ -44,50 +46,50 @@ class Features(NamedTuple):
 
 
 def tile_polygons(
-    tile: Box, grid: Grid, framed: Labels, tolerance: float
+    tile: Box, grid: Grid, framed: np.ndarray, confidence: np.ndarray, tolerance: float
 ) -> tuple[Pieces, Rim] | None:
-    """`framed` has one more pixel on each side than the tile; `tolerance` is in pixels."""
-    confidence = framed.confidence[1:-1, 1:-1]
+    """`framed` is the codes, with one more pixel on each side; `tolerance` is in pixels."""
     if not confidence.any():
         return None
-    codes = np.where(is_class(framed.codes), framed.codes, np.uint8(0))
+    codes = (framed * is_class(framed)).astype(np.int16)
     runs = Runs.of(codes[1:-1, 1:-1])
     of_run = runs.regions()
-    regions = -1 - codes.astype(np.int32)
-    regions[1:-1, 1:-1] = runs.paint(of_run)
-    outlines = trace(regions, smooth=tolerance >= 1)
-    if tolerance:  # the tile's own edge stays as it is, so that its neighbours still fit
-        outlines = shapely.coverage_simplify(outlines, tolerance, simplify_boundary=False)
-
-    region_codes = np.zeros(len(outlines), np.uint8)
+    region_codes = np.zeros(of_run.max() + 1, np.uint8)
     region_codes[of_run] = runs.codes
     kept = region_codes > 0
-    run_confidence = np.add.reduceat(confidence.ravel(), runs.starts, dtype=np.int64)
+    piece_of = np.where(kept, np.cumsum(kept) - 1, -1).astype(np.int32)
+    pieces = np.pad(runs.paint(piece_of[of_run]), 1, constant_values=-1)
+
+    # The frame keeps its own changes of class, where the next tile needs a vertex.
+    codes[[0, -1]] += 256
+    codes[1:-1, [0, -1]] += 256
+    borders = Borders(codes)
+    if tolerance >= 1:
+        borders.cut_steps()
+    if tolerance:
+        borders.thin(tolerance**2)
+    outlines = trace(borders, pieces, tile, grid)
+
+    run_confidence = np.add.reduceat(confidence.ravel(), runs.starts, dtype=np.int32)
     totals = runs.lengths, runs.hectares(grid.part(tile)), run_confidence
     sums = np.column_stack([np.bincount(of_run, values) for values in totals])[kept]
-    placed = shapely.transform(outlines[kept], lambda points: np.add(points, (tile.left, tile.top)))
-    piece_of = np.where(kept, np.cumsum(kept) - 1, -1).astype(np.int32)
-    sides = regions[1, 1:-1], regions[1:-1, 1], regions[-2, 1:-1], regions[1:-1, -2]
-    rim = Rim(
-        tuple(piece_of[side] for side in sides),
-        region_codes[kept],
-        shapely.get_num_coordinates(placed),
-    )
-    return Pieces(shapely.to_wkb(placed), region_codes[kept], sums), rim
+    sides = pieces[1, 1:-1], pieces[1:-1, 1], pieces[-2, 1:-1], pieces[1:-1, -2]
+    rim = Rim(tuple(map(np.copy, sides)), region_codes[kept], shapely.get_num_coordinates(outlines))
+    return Pieces(shapely.to_wkb(outlines), region_codes[kept], sums), rim
 
 
 def join_tiles(
-    tiles: Sequence[Index], load: Callable[[Index], tuple[Pieces, Rim] | None], grid: Grid
+    tiles: Sequence[Index], load: Callable[[Index], tuple[Pieces, Rim] | None]
 ) -> Iterator[Features]:
-    """Whole regions in the grid's CRS, each as soon as its last tile has been seen."""
+    """Whole regions, each as soon as its last tile has been seen."""
     crossing, vertices, last_tile = _link_rims(tiles, load)
-    waiting: dict[int, list[tuple[shapely.Geometry, np.ndarray]]] = defaultdict(list)
+    waiting: dict[int, list[tuple[bytes, np.ndarray]]] = defaultdict(list)
     next_id = len(vertices)
     for number, index in enumerate(tiles):
         if (loaded := load(index)) is None:
             continue
         pieces = loaded[0]
-        geometry, sums = shapely.from_wkb(pieces.wkb), pieces.sums.copy()
+        geometry, sums = pieces.wkb.copy(), pieces.sums.copy()
         ids, ready = np.full(len(geometry), -1), np.ones(len(geometry), bool)
         on_rim, regions = crossing[index]
         ids[on_rim] = regions
@@ -100,20 +102,24 @@ def join_tiles(
                     closing[region] = piece
         for region, piece in closing.items():
             parts, part_sums = zip(*waiting.pop(region), strict=True)
-            geometry[piece] = shapely.coverage_union_all(parts) if parts[1:] else parts[0]
+            geometry[piece] = _joined(parts) if parts[1:] else parts[0]
             sums[piece], ready[piece] = np.sum(part_sums, axis=0), True
         inner = np.flatnonzero(ids < 0)
         ids[inner] = next_id + np.arange(len(inner))
         next_id += len(inner)
         pixels, hectares, confidence = sums[ready].T
-        placed = shapely.transform(geometry[ready], grid.to_xy, interleaved=False)
         yield Features(
-            shapely.orient_polygons(placed),
+            geometry[ready],
             pieces.codes[ready].astype(np.int32),
             hectares,
             (confidence / pixels).round(1),
             ids[ready] + 1,
         )
+
+
+def _joined(parts: Sequence[bytes]) -> bytes:
+    whole = shapely.coverage_union_all(shapely.from_wkb(np.array(parts, object)))
+    return shapely.to_wkb(shapely.orient_polygons(whole))
 
 
 def _link_rims(

@@ -20,7 +20,7 @@ def components(first: np.ndarray, second: np.ndarray, count: int) -> np.ndarray:
 class Runs:
     """A map has far fewer runs than pixels, so sums and searches go over these."""
 
-    is_start: np.ndarray
+    shape: tuple[int, ...]
     starts: np.ndarray
     """Flat index of each run's first pixel."""
     lengths: np.ndarray
@@ -28,26 +28,28 @@ class Runs:
 
     @classmethod
     def of(cls, codes: np.ndarray) -> Self:
-        is_start = np.ones(codes.shape, bool)
-        is_start[:, 1:] = codes[:, 1:] != codes[:, :-1]
+        flat, is_start = codes.ravel(), np.empty(codes.size, bool)
+        np.not_equal(flat[1:], flat[:-1], out=is_start[1:])
+        is_start[:: codes.shape[1]] = True
         starts = np.flatnonzero(is_start)
-        return cls(is_start, starts, np.diff(starts, append=codes.size), codes.ravel()[starts])
+        return cls(codes.shape, starts, np.diff(starts, append=codes.size), flat[starts])
 
     def regions(self) -> np.ndarray:
         """The region of each run. Pixels join by their sides, not by their corners."""
-        width = self.is_start.shape[1]
+        height, width = self.shape
         # Two runs that touch do so at the start of one of them.
-        above = self.starts[self.starts < self.is_start.size - width]
-        upper = np.concatenate([above, self.starts[self.starts >= width] - width])
-        first, second = (
-            np.searchsorted(self.starts, p, "right") - 1 for p in (upper, upper + width)
+        above, below = (
+            np.searchsorted(self.starts, self.starts + step, "right") - 1
+            for step in (-width, width)
         )
-        same = self.codes[first] == self.codes[second]
-        return components(first[same], second[same], len(self.starts))
+        up = np.flatnonzero((self.codes[above] == self.codes) & (self.starts >= width))
+        down = self.codes[below] == self.codes
+        down = np.flatnonzero(down & (self.starts < (height - 1) * width))
+        return components(np.r_[up, down], np.r_[above[up], below[down]], len(self.starts))
 
     def paint(self, values: np.ndarray) -> np.ndarray:
         """An image with each run's value in its pixels."""
-        return np.repeat(values, self.lengths).reshape(self.is_start.shape)
+        return np.repeat(values, self.lengths).reshape(self.shape)
 
     def hectares(self, grid: Grid) -> np.ndarray:
         """Each run's area on the ellipsoid, where `grid` is the image's own."""

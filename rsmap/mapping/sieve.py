@@ -16,42 +16,39 @@ HALOS = (32, 128, 512)
 FIRST_PASS_PIXELS = 32
 
 
-def sieve_tile(tile: Box, bounds: Box, min_pixels: int, read: Callable[[Box], Labels]) -> Labels:
-    """The tile as it would be if the whole map were sieved at once."""
-    labels = read(tile)
-    if min_pixels <= 1 or not labels.confidence.any():
-        return labels
+def sieve_tile(
+    tile: Box, bounds: Box, min_pixels: int, read: Callable[[Box], np.ndarray]
+) -> np.ndarray:
+    """The tile's codes as they would be if the whole map were sieved at once."""
+    if min_pixels <= 1:
+        return read(tile)
     for halo in HALOS:
         window = tile.grow(halo).clip(bounds)
-        regions = _Regions(read(window).codes)
-        if not _runs_out(regions.small_pixels(min_pixels), tile, window, bounds):
+        regions = _Regions(read(window))
+        small = regions.small_pixels(min_pixels)
+        margins = small[:halo], small[:, :halo], small[-halo:], small[:, -halo:]
+        sides = zip(margins, (0, 1, 0, 1), window, bounds, strict=True)
+        if not any(edge != limit and _crosses(*margin) for *margin, edge, limit in sides):
             break
     # Merging the smallest first lets fields grow together before a lake beside them can take all.
     passes = max(0, (min_pixels // FIRST_PASS_PIXELS).bit_length() - 1)
     for halvings in range(passes, 0, -1):
         regions = _Regions(regions.merged(min_pixels >> halvings))
-    codes = regions.merged(min_pixels)[tile.within(window)]
-    # The new class was not the likeliest, so it had at most what the likeliest left.
-    changed = codes != labels.codes
-    confidence = labels.confidence.copy()
-    confidence[changed] = np.minimum(confidence[changed], 100 - confidence[changed]).clip(1)
-    return Labels(codes, confidence)
+    return regions.merged(min_pixels)[tile.within(window)].copy()
 
 
-def _runs_out(small: np.ndarray, tile: Box, window: Box, bounds: Box) -> bool:
-    """Whether a cluster of small regions leads from the tile to where the window cuts the map."""
-    sides = small[0], small[:, 0], small[-1], small[:, -1]
-    cut = [edge != limit for edge, limit in zip(window, bounds, strict=True)]
-    if not any(is_cut and side.any() for is_cut, side in zip(cut, sides, strict=True)):
-        return False
-    count, clusters = cv2.connectedComponents(small.view(np.uint8), connectivity=4)
-    clusters = clusters.astype(np.int32, copy=False)
-    at_edge = np.zeros(count, bool)
-    rims = clusters[0], clusters[:, 0], clusters[-1], clusters[:, -1]
-    for is_cut, rim in zip(cut, rims, strict=True):
-        at_edge[rim[rim > 0]] |= is_cut
-    inner = tile.within(window)
-    return bool(at_edge[clusters[inner][small[inner]]].any())
+def sieved_confidence(before: Labels, codes: np.ndarray) -> np.ndarray:
+    """A pixel's new class was not the likeliest, so it had at most what the likeliest left."""
+    changed, confidence = np.flatnonzero(codes != before.codes), before.confidence.copy()
+    own = confidence.take(changed)
+    confidence.put(changed, np.minimum(own, 100 - own).clip(1))
+    return confidence
+
+
+def _crosses(small: np.ndarray, axis: int) -> bool:
+    """Whether a cluster of small regions leads right through a margin."""
+    clusters = cv2.connectedComponents(small.astype(np.uint8), connectivity=4)[1]
+    return bool(np.intersect1d(clusters.take(0, axis), clusters.take(-1, axis)).any())
 
 
 class _Regions:

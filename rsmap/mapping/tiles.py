@@ -10,11 +10,11 @@ import numpy as np
 
 from rsmap.chips import Index
 from rsmap.grid import Box, Grid
-from rsmap.mapping.label import Labels
+from rsmap.mapping.label import Labels, is_class
 from rsmap.mapping.overview import Sketch, sketch_of
 from rsmap.mapping.polygons import Features, Pieces, Rim, join_tiles, tile_polygons
 from rsmap.mapping.regions import Runs
-from rsmap.mapping.sieve import sieve_tile
+from rsmap.mapping.sieve import sieve_tile, sieved_confidence
 from rsmap.store import Store
 from rsmap.weights.info import LandClass
 
@@ -53,6 +53,8 @@ class TiledMap(ABC):
             (row, column): Box(row, column, row + 1, column + 1).times(TILE).clip(grid.box)
             for row, column in sorted(indexes)
         }
+        self.blank: dict[Index, int] = {}
+        """Tiles that are known to lack a class all over for one reason, which need no work."""
         self._min_pixels = math.ceil(min_area * 1e4 / grid.pixel_area - 1e-9)
         self._tolerance = simplify / grid.pixel_area**0.5
 
@@ -60,55 +62,60 @@ class TiledMap(ABC):
     def labels(self, index: Index) -> Labels:
         """Before sieving. They are asked for often, so they must be kept."""
 
-    def blank(self, index: Index) -> int | None:
-        """Why a tile has no class, if all of it is known to lack one for the same reason."""
-        return None
-
     @property
     def legend(self) -> dict[int, LandClass]:
         return dict(enumerate(self.classes, 1))
 
-    def map(self, index: Index) -> Labels:
-        if self.blank(index) is not None:
-            return self.labels(index)
-        read = partial(self.window, self.labels)
+    def codes(self, index: Index) -> np.ndarray:
+        """After sieving."""
+        if index in self.blank:
+            return self.labels(index).codes
+        read = partial(self._window, self._unsieved)
         sieve = partial(sieve_tile, self.tiles[index], self.grid.box, self._min_pixels, read)
-        return self._kept("map", index, sieve)
+        return self._kept("codes", index, sieve)
+
+    def confidence(self, index: Index) -> np.ndarray:
+        return sieved_confidence(self.labels(index), self.codes(index))
 
     def measure(self, index: Index) -> Measured:
-        labels, tile = self.map(index), self.tiles[index]
-        runs = Runs.of(labels.codes)
+        codes, tile = self.codes(index), self.tiles[index]
+        runs = Runs.of(codes)
         hectares = np.bincount(runs.codes, runs.hectares(self.grid.part(tile)), 256)
-        return Measured(hectares, sketch_of(labels, tile, self.frame))
+        return Measured(hectares, sketch_of((codes, self.confidence(index)), tile, self.frame))
 
     def polygons(self, index: Index) -> tuple[Pieces, Rim] | None:
         def compute() -> tuple[Pieces, Rim] | None:
-            if not self.map(index).confidence.any():
-                return None
-            framed = self.window(self.map, self.tiles[index].grow(1))
-            return tile_polygons(self.tiles[index], self.grid, framed, self._tolerance)
+            tile = self.tiles[index]
+            framed = self._window(self.codes, tile.grow(1))
+            return tile_polygons(tile, self.grid, framed, self.confidence(index), self._tolerance)
 
-        return self._kept("polygons", index, compute) if self.blank(index) is None else None
+        return None if index in self.blank else self._kept("polygons", index, compute)
 
     def features(self) -> Iterator[Features]:
-        return join_tiles(list(self.tiles), self.polygons, self.grid)
+        return join_tiles(list(self.tiles), self.polygons)
 
     def layer(self, name: str, index: Index) -> np.ndarray:
         """A tile of `landcover` or `confidence`, with 0 for every reason to have no class."""
-        codes, confidence = self.map(index)
-        return confidence.copy() if name == "confidence" else codes * (confidence > 0)
-
-    def window(self, stage: Callable[[Index], Labels], box: Box) -> Labels:
-        """Any box of a stage's tiles, with nodata beyond the map."""
-        window = Labels(np.zeros(box.shape, np.uint8), np.zeros(box.shape, np.uint8))
-        for index in self.tiles_under(box):
-            part = box.clip(self.tiles[index])
-            for out, layer in zip(window, stage(index), strict=True):
-                out[part.within(box)] = layer[part.within(self.tiles[index])]
-        return window
+        if name == "confidence":
+            return self.confidence(index)
+        return (codes := self.codes(index)) * is_class(codes)
 
     def tiles_under(self, box: Box) -> list[Index]:
         return [index for index in tile_indexes(box.clip(self.grid.box)) if index in self.tiles]
+
+    def _unsieved(self, index: Index) -> np.ndarray:
+        """Kept apart from the confidence, which is many times larger and no neighbour needs."""
+        if index in self.blank:
+            return self.labels(index).codes
+        return self._kept("unsieved", index, lambda: self.labels(index).codes)
+
+    def _window(self, stage: Callable[[Index], np.ndarray], box: Box) -> np.ndarray:
+        """Any box of a stage's codes, with nodata beyond the map."""
+        window = np.zeros(box.shape, np.uint8)
+        for index in self.tiles_under(box):
+            part = box.clip(self.tiles[index])
+            window[part.within(box)] = stage(index)[part.within(self.tiles[index])]
+        return window
 
     def _kept(self, stage: str, index: Index, compute: Callable[[], Any]) -> Any:
         return self.store.get(f"{stage}-{index[0]}-{index[1]}", compute)

@@ -12,7 +12,6 @@ from scipy import ndimage
 
 from rsmap.grid import Grid
 from rsmap.mapping import polygons
-from rsmap.mapping.label import Labels
 from rsmap.mapping.polygons import Features, join_tiles, tile_polygons
 
 maps = arrays(
@@ -30,10 +29,12 @@ def polygonise(codes, tile, tolerance=0.0):
     for box in grid.box.split(tile, tile):
         part = framed[box.grow(1).within(grid.box.grow(1))]
         pieces[box.top // tile, box.left // tile] = tile_polygons(
-            box, grid, Labels(part, part * 10), tolerance
+            box, grid, part, part[1:-1, 1:-1] * 10, tolerance
         )
-    batches = list(join_tiles(list(pieces), pieces.get, grid))
-    return Features(*map(np.concatenate, zip(*batches, strict=True))) if batches else None
+    if not (batches := list(join_tiles(list(pieces), pieces.get))):
+        return None
+    wkb, *columns = map(np.concatenate, zip(*batches, strict=True))
+    return Features(shapely.from_wkb(wkb), *columns)
 
 
 def count_regions(codes):
@@ -73,12 +74,22 @@ def test_a_chequerboard_and_holes_that_touch_at_corners(tile):
     check_exact((np.random.default_rng(0).random((48, 48)) > 0.7).astype(np.uint8) + 1, tile)
 
 
-@given(maps, st.integers(2, 15))
-def test_polygons_through_the_middles_of_steps_still_fit_together(codes, tile):
-    if found := polygonise(codes, tile, tolerance=1):
+@given(maps, st.integers(2, 15), st.sampled_from([0.8, 1, 2, 50]))
+def test_any_map_still_fits_together_when_simplified(codes, tile, tolerance):
+    if found := polygonise(codes, tile, tolerance):
         assert shapely.is_valid(found.geometry).all()
         assert shapely.coverage_is_valid(found.geometry)
         assert len(found.geometry) == count_regions(codes)
+        assert shapely.is_ccw(shapely.get_exterior_ring(found.geometry)).all()
+
+
+def test_simplifying_keeps_as_close_to_the_pixels_as_geos_does_with_as_many_vertices():
+    codes = landscape(200, 200, 25)
+    exact, ours = (polygonise(codes, 200, tolerance).geometry for tolerance in (0, 2))
+    theirs = shapely.coverage_simplify(exact, 20, simplify_boundary=False)
+    moved = [shapely.area(shapely.difference(exact, own)).sum() for own in (ours, theirs)]
+    assert moved[0] < 1.1 * moved[1]
+    assert shapely.count_coordinates(ours) < 1.1 * shapely.count_coordinates(theirs)
 
 
 @pytest.mark.parametrize("tolerance", [1, 2, 20])

@@ -6,20 +6,17 @@ from scipy import ndimage
 from rsmap.choices import CLOUD
 from rsmap.grid import Box
 from rsmap.mapping.label import Labels
-from rsmap.mapping.sieve import sieve_tile
+from rsmap.mapping.sieve import sieve_tile, sieved_confidence
 
 
 def sieve(codes, min_pixels, tile=1024):
-    bounds, out = Box(0, 0, *codes.shape), Labels(np.empty_like(codes), np.empty_like(codes))
-    whole = Labels(codes, np.where(np.isin(codes, (0, CLOUD)), 0, 80).astype(np.uint8))
-
-    def read(box):
-        return Labels(*(layer[box.within(bounds)] for layer in whole))
-
+    bounds, out = Box(0, 0, *codes.shape), np.empty_like(codes)
     for box in bounds.split(tile, tile):
-        for layer, part in zip(out, sieve_tile(box, bounds, min_pixels, read), strict=True):
-            layer[box.within(bounds)] = part
-    return out
+        out[box.within(bounds)] = sieve_tile(
+            box, bounds, min_pixels, lambda window: codes[window.within(bounds)]
+        )
+    confidence = np.where(np.isin(codes, (0, CLOUD)), 0, 80).astype(np.uint8)
+    return Labels(out, sieved_confidence(Labels(codes, confidence), out))
 
 
 def smallest_region(codes):
