@@ -13,7 +13,7 @@ import torch
 from common import SAMPLE
 from torch.utils.flop_counter import FlopCounterMode
 
-from rsmap.models.int8 import Int8Product
+from rsmap.models.int8 import FixedProduct
 from rsmap.models.trained import untrained_network
 from rsmap.runtime import Network
 from rsmap.runtime.compiled import ov
@@ -41,7 +41,7 @@ def peak(precision: str) -> float:
         matrix = torch.randn(side, side, dtype=DTYPES[precision], device=device)
         return 2 * side**3 * calls_a_second(lambda: (matrix @ matrix)[0, 0].item(), 2)
     ranges = torch.tensor([[-4.0], [4.0]]).expand(2, SIDE)
-    layers = [Int8Product(torch.nn.Linear(SIDE, SIDE), ranges) for _ in range(4)]
+    layers = [FixedProduct(torch.nn.Linear(SIDE, SIDE), ranges) for _ in range(4)]
     tokens = torch.randn(shape := [1, SIDE // 4, SIDE])
     model = ov.convert_model(torch.nn.Sequential(*layers), example_input=tokens, input=shape)
     queue = ov.AsyncInferQueue(ov.compile_model(model, "CPU", {"PERFORMANCE_HINT": "THROUGHPUT"}))

@@ -9,6 +9,7 @@ import logging
 import threading
 import time
 import uuid
+from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
@@ -185,10 +186,7 @@ class Pipeline(TiledMap):
                 progress("Mapping", done, total)
 
         threads = self.job.options.threads + (cluster.threads if cluster else 0)
-        # Blocks start in reading order, so that what one decoded is still there for the next.
-        in_order = list(weights)
-        for earlier, later in zip(in_order, in_order[threads:], strict=False):
-            graph[later] += (earlier,)
+        _pace(graph, list(weights), threads)
         report(None)
         try:
             with submitting(pool) as submit:
@@ -208,6 +206,27 @@ class Pipeline(TiledMap):
         from rsmap.cluster import connected
 
         return connected(options)
+
+
+def _pace(graph: Graph, blocks: list[tuple[str, int, int]], threads: int) -> None:
+    """Have each block wait for the work that those some way before it made possible.
+
+    Blocks then start in reading order, so that what one decoded is still there for the next; and
+    tiles are labelled and traced while the network is busy, not after it.
+    """
+    last_block = {key: place for place, key in enumerate(blocks)}
+    waits = defaultdict(list)
+
+    def place_of(key: tuple[str, int, int]) -> int:
+        if key not in last_block:
+            last_block[key] = max(map(place_of, graph[key][2:]))
+        return last_block[key]
+
+    for key in graph:
+        if (later := place_of(key) + threads * (2 if graph[key][2:] else 1)) < len(blocks):
+            waits[blocks[later]].append(key)
+    for block, keys in waits.items():
+        graph[block] += tuple(keys)
 
 
 def ignoring_inputs(task: Callable[[], Any], *_inputs: Any) -> Any:

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rsmap import export
 from rsmap.choices import PolygonFormat, Progress, check_choice
 from rsmap.export.areas import Area, area_rows
+from rsmap.export.scene_files import save_scene
 from rsmap.job import Job
 from rsmap.pipeline import Pipeline, Summary, ignoring_inputs
 from rsmap.scene.product import Finding
@@ -120,7 +120,7 @@ class Result:
         """Write every file into `folder`, `<stem>_rsmap` by default, and return their paths."""
         check_choice("polygon format", polygon_format, PolygonFormat)
         folder = Path(f"{self.stem}_rsmap" if folder is None else folder)
-        return export.save(
+        return save_scene(
             self._pipeline, folder, polygon_format if polygons else None, overwrite, self._progress
         )
 

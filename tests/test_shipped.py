@@ -49,7 +49,7 @@ def test_the_weights_have_the_promised_codes_and_come_from_their_recipe(name, mo
     with torch.device("meta"):
         names = untrained_network(weights.info).state_dict().keys()
     assert names >= {name.partition(":")[0] for name in weights.tensors()}
-    assert names >= {f"{layer}.weight" for layer in weights.int8_ranges()} != set()
+    assert names >= {f"{name.partition(':')[2]}.weight" for name in weights.int8_tensors()} != set()
 
 
 def test_all_shipped_weights_fit_their_budget():

@@ -20,6 +20,7 @@ from rsmap.labels import read_labels
 from rsmap.labels.matching import Match, Matching, Side, match_legends
 from rsmap.labels.raster import TILE, ClassRaster, open_classes
 from rsmap.labels.vector import CONFLICT, ClassLayer, PlacedLabels
+from rsmap.mapping.regions import Runs
 from rsmap.scene.zones import read_mask
 from rsmap.tables import column_key, parse_number
 
@@ -81,10 +82,10 @@ class _Comparison:
             )
         return Confusion(tuple(land.name for land in self.matching.classes), counts[1:, 1:])
 
-    def _counts(self, true: np.ndarray, found: np.ndarray) -> np.ndarray:
+    def _counts(self, true: np.ndarray, found: np.ndarray, times: Any = None) -> np.ndarray:
         side = len(self.matching.classes) + 1
         pairs = self.matching.second[true] * side + self.matching.first[found]
-        return np.bincount(pairs.ravel(), minlength=side**2).reshape(side, side)
+        return np.bincount(pairs, times, side**2).astype(int).reshape(side, side)
 
     def _mapped_hectares(self) -> np.ndarray:
         count = len(self.matching.classes) + 1
@@ -93,10 +94,11 @@ class _Comparison:
     def over_pixels(self, labels: ClassRaster | PlacedLabels) -> Assessment:
         counts, conflicts = self._counts(*np.zeros((2, 0), int)), 0
         for box in labels.tiles():
-            true = labels.read(box)
-            conflicts += int((true == CONFLICT).sum())
+            runs = Runs.of(labels.read(box), found := self._read(box))
+            true = runs.codes
+            conflicts += int(runs.lengths[true == CONFLICT].sum())
             known = (true > 0) & (true != CONFLICT)
-            counts += self._counts(true[known], self._read(box)[known])
+            counts += self._counts(true[known], found.take(runs.starts[known]), runs.lengths[known])
         if conflicts:
             log.warning("Pixels to which the reference gives two classes, left out: %d.", conflicts)
         return counted(

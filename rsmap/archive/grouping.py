@@ -16,7 +16,7 @@ from rsmap.errors import SceneError
 from rsmap.scene.addresses import file_name, is_remote, shown
 from rsmap.scene.band_files import named_sets
 from rsmap.scene.file import FileRaster
-from rsmap.scene.find import Listed, stem_of
+from rsmap.scene.find import PICTURES, PREVIEW, Listed, stem_of
 
 log = logging.getLogger(__name__)
 
@@ -29,8 +29,6 @@ COMPANIONS = (
     re.compile(r"(.*\.)(tfw|tifw|jgw|pgw|j2w|wld|prj|rpb|hdr)", re.I | re.S),
 )
 IGNORED = re.compile(r"(\.(xml|ovr|qml|qgz|aux|html|md|pdf)|_MTL\.json|_ANG\.txt)$", re.I)
-PREVIEW = re.compile(r"(?<![a-z])(TCI|PVI|true.?colou?r|preview)(?![a-z])", re.I)
-PICTURES = ".jpg", ".jpeg", ".png"
 OPENERS = 16
 SAFE = re.compile(r"([^/\\]+)\.SAFE[/\\]", re.I)
 

@@ -14,10 +14,16 @@ import rasterio
 from rsmap.archive.mosaic import Mosaic
 from rsmap.chips import Index
 from rsmap.choices import LEGEND_TAG, NODATA, PolygonFormat, Progress
-from rsmap.export import WRITE_CACHE_BYTES
 from rsmap.export.areas import write_areas
 from rsmap.export.item import write_item
-from rsmap.export.rasters import Tiles, legend_tag, write_confidence, write_count, write_map
+from rsmap.export.rasters import (
+    WRITE_CACHE_BYTES,
+    Tiles,
+    legend_tag,
+    write_confidence,
+    write_count,
+    write_map,
+)
 from rsmap.export.report import map_picture
 from rsmap.export.styles import raster_style
 from rsmap.export.vectors import write_polygons

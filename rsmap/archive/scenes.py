@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import TYPE_CHECKING, NamedTuple
 
-from rsmap import __version__, export
+from rsmap import __version__
 from rsmap.archive import results
 from rsmap.archive.destination import Destination
 from rsmap.archive.entry import Entry, digest
@@ -16,6 +16,7 @@ from rsmap.archive.record import Record
 from rsmap.archive.settings import Settings
 from rsmap.archive.summary import Row
 from rsmap.choices import Progress
+from rsmap.export.scene_files import save_scene
 from rsmap.job import Job, open_for_mapping, plan_job
 from rsmap.pipeline import Pipeline
 from rsmap.store import Store
@@ -108,7 +109,7 @@ class Mapper:
             summary = pipeline.run(
                 polygon_format is not None, progress, self.cluster, self._helpers
             )
-            export.save(
+            save_scene(
                 pipeline, staged, polygon_format, overwrite=False, progress=None, pool=self._helpers
             )
             record = Record.of(

@@ -1,5 +1,7 @@
 """The `rsmap` command. Each command imports its work only when it runs, so `--help` is quick."""
 
+import atexit
+import gc
 import logging
 import signal
 import sys
@@ -60,6 +62,9 @@ def main() -> None:
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    # Searching the libraries' own objects for cycles, as they load and at exit, takes 0.5 s.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     # A job that is told to stop removes its temporary files, as one that is interrupted does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

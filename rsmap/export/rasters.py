@@ -16,6 +16,9 @@ from rsmap.choices import LEGEND_TAG
 from rsmap.export.styles import Legend, attribute_table, raster_style
 from rsmap.grid import Box, Grid
 
+WRITE_CACHE_BYTES = 64 << 20
+"""Tiles are written in order, so GDAL's larger cache for reading would only hold memory."""
+
 Tiles = Iterable[tuple[Box, np.ndarray]]
 """Those that are left out, or all 0, are nodata."""
 

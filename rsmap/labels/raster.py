@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 
 TILE = 1024
 MAP_ENDING = "_landcover"
+STRANGE = MAX_CLASSES + 1
 
 
 @dataclass(frozen=True)
@@ -53,19 +54,17 @@ class ClassRaster:
     def read(self, box: Box) -> np.ndarray:
         """Places in `classes` from 1, and 0 where there is no class."""
         values, valid = _read(self.raster, self.grid, box)
-        if values.dtype.kind == "u" and values.itemsize <= 2:
-            codes = self._lookup[values]
-        else:
-            known, places = np.array(sorted(self.codes.items())).T
-            nearest = np.searchsorted(known, values).clip(0, len(known) - 1)
-            codes = np.where(known[nearest] == values, places[nearest], 0).astype(np.uint8)
-        if (strange := valid & (codes == 0) & (values != 0)).any():
+        runs, (known, places) = Runs.of(values), np.array(sorted(self.codes.items())).T
+        nearest = np.searchsorted(known, runs.codes).clip(0, len(known) - 1)
+        cases = known[nearest] == runs.codes, runs.codes == 0
+        codes = runs.paint(np.select(cases, (places[nearest], 0), STRANGE).astype(np.uint8)) * valid
+        if codes.max(initial=0) == STRANGE:
             raise LabelError(
-                f"{self.name} has the value {values[strange][0]}, which its legend lacks."
+                f"{self.name} has the value {values[codes == STRANGE][0]}, which its legend lacks."
             )
         if 0 in self.codes:  # which is also what lies beyond a file that has no nodata value
-            valid &= self._footprint.cover(box)
-        return codes * valid
+            codes *= self._footprint.cover(box)
+        return codes
 
     @cached_property
     def _footprint(self) -> Shapes:
@@ -74,22 +73,13 @@ class ClassRaster:
         return Shapes(shapely.STRtree(place(self.name, [outline], own.crs, self.grid)[0]))
 
     @cached_property
-    def _lookup(self) -> np.ndarray:
-        table = np.zeros(1 << 16, np.uint8)
-        for value, code in self.codes.items():
-            table[value % len(table)] = code
-        return table
-
-    def hectares_in(self, codes: np.ndarray, box: Box, count: int) -> np.ndarray:
-        """On the ellipsoid, for each of `count` codes of an array that covers `box`."""
-        runs = Runs.of(codes)
-        return np.bincount(runs.codes, runs.hectares(self.grid.part(box)), count)
-
-    @cached_property
     def hectares(self) -> np.ndarray:
         """Of each class, in the order of `classes`."""
-        count = len(self.classes) + 1
-        return np.sum([self.hectares_in(self.read(b), b, count) for b in self.tiles()], axis=0)[1:]
+        total = np.zeros(len(self.classes) + 1)
+        for box in self.tiles():
+            runs = Runs.of(self.read(box))
+            total += np.bincount(runs.codes, runs.hectares(self.grid.part(box)), len(total))
+        return total[1:]
 
 
 def open_classes(
@@ -147,11 +137,9 @@ def _values(raster: FileRaster, grid: Grid, names_zero: bool) -> list[str]:
 def _tiles(raster: FileRaster, grid: Grid) -> Iterator[Box]:
     """Those of a grid that the raster may reach."""
     own = raster.header.grid
-    is_larger = own.height * own.width * np.prod(
-        own.ground_size
-    ) > 25 * grid.height * grid.width * np.prod(grid.ground_size)
+    theirs, ours = (np.prod([*each.box.shape, *each.ground_size]) for each in (own, grid))
     # The corners of a continent's map may have no place in a scene's CRS.
-    box = grid.box if is_larger else own.footprint_in(grid).clip(grid.box)
+    box = grid.box if theirs > 25 * ours else own.footprint_in(grid).clip(grid.box)
     return iter(()) if box.empty else box.split(TILE, TILE)
 
 

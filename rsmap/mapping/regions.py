@@ -27,9 +27,12 @@ class Runs:
     codes: np.ndarray
 
     @classmethod
-    def of(cls, codes: np.ndarray) -> Self:
+    def of(cls, codes: np.ndarray, *others: np.ndarray) -> Self:
+        """A run also ends wherever any of the other images changes."""
         flat, is_start = codes.ravel(), np.empty(codes.size, bool)
         np.not_equal(flat[1:], flat[:-1], out=is_start[1:])
+        for other in map(np.ravel, others):
+            is_start[1:] |= other[1:] != other[:-1]
         is_start[:: codes.shape[1]] = True
         starts = np.flatnonzero(is_start)
         return cls(codes.shape, starts, np.diff(starts, append=codes.size), flat[starts])

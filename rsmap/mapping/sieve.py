@@ -28,7 +28,7 @@ def sieve_tile(
         small = regions.small_pixels(min_pixels)
         margins = small[:halo], small[:, :halo], small[-halo:], small[:, -halo:]
         sides = zip(margins, (0, 1, 0, 1), window, bounds, strict=True)
-        if not any(edge != limit and _crosses(*margin) for *margin, edge, limit in sides):
+        if not any(edge != limit and _crosses(own, axis) for own, axis, edge, limit in sides):
             break
     # Merging the smallest first lets fields grow together before a lake beside them can take all.
     passes = max(0, (min_pixels // FIRST_PASS_PIXELS).bit_length() - 1)

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,11 +12,12 @@ import numpy as np
 
 from rsmap.choices import LEGEND_TAG
 from rsmap.errors import LabelError, OptionError
-from rsmap.export.rasters import write_map
+from rsmap.export.rasters import Tiles, write_map
 from rsmap.files import publishing
 from rsmap.grid import Box
 from rsmap.labels.matching import Match, Matching, Side, match_legends
 from rsmap.labels.raster import MAP_ENDING, ClassRaster, open_classes
+from rsmap.mapping.regions import Runs
 from rsmap.scene.file import FileRaster
 from rsmap.tables import write_table
 from rsmap.weights.info import LandClass
@@ -76,8 +78,7 @@ def change(
                 legend[row.code] = _entry(
                     *(matching.classes[c - 1] for c in divmod(row.code, pair.base))
                 )
-        tiles = ((box, pair.codes[pair.states(box)]) for box in second.tiles())
-        write_map(staging / FILES[0], "change", first.grid, tiles, legend, hectares)
+        write_map(staging / FILES[0], "change", first.grid, pair.tiles(), legend, hectares)
         write_table(staging / FILES[3], [Transition._fields, *rows])
     return [folder / name for name in FILES], rows
 
@@ -120,12 +121,21 @@ class _Pair:
         """A change's code is its first class times this, plus its second."""
         return 100 if self.side <= 100 else 256
 
-    def states(self, box: Box) -> np.ndarray:
-        states = (self.matching.first * self.side * 2).astype(np.int32)[self.first.read(box)]
-        states += (self.matching.second * 2).astype(np.int32)[self.second.read(box)]
-        return states + (self.first_confident(box) & self.second_confident(box))
+    def states(self, box: Box) -> tuple[Runs, np.ndarray]:
+        after = self.second.read(box)
+        sure = np.broadcast_to(self.first_confident(box) & self.second_confident(box), box.shape)
+        runs = Runs.of(self.first.read(box), after, sure)
+        pairs = self.matching.first[runs.codes] * self.side
+        pairs += self.matching.second[after.take(runs.starts)]
+        return runs, 2 * pairs + sure.take(runs.starts)
 
-    @property
+    def tiles(self) -> Tiles:
+        """Of the map of change."""
+        for box in self.second.tiles():
+            runs, states = self.states(box)
+            yield box, runs.paint(self.codes[states])
+
+    @cached_property
     def codes(self) -> np.ndarray:
         """For each state, its code in the map of change."""
         before, after, sure = np.indices((self.side, self.side, 2)).reshape(3, -1)
@@ -139,7 +149,8 @@ class _Pair:
         codes, names = self.codes, ["", *(land.name for land in self.matching.classes)]
         hectares = np.zeros(len(codes))
         for box in self.first.tiles():
-            hectares += self.first.hectares_in(self.states(box), box, len(codes))
+            runs, states = self.states(box)
+            hectares += np.bincount(states, runs.hectares(self.first.grid.part(box)), len(codes))
         statuses = {UNCERTAIN: "uncertain", UNCHANGED: "unchanged", 0: "unmapped"}
         areas: dict[tuple[int, str, str, str], float] = {}
         for state in np.flatnonzero(hectares[2:]) + 2:  # the first two are unmapped on both dates

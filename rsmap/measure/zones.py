@@ -130,7 +130,7 @@ def _inside(mapped: ClassRaster, parts: np.ndarray, owners: np.ndarray, zones: i
         for zone, result in zip(owners[near], results, strict=True):
             cells, shares = result["properties"]["cell_id"], result["properties"]["coverage"]
             hectares[zone] += np.bincount(
-                codes.flat[cells], shares * sizes.flat[cells], hectares.shape[1]
+                codes.take(cells), shares * sizes.take(cells), hectares.shape[1]
             )
     return hectares
 
@@ -140,7 +140,7 @@ def _pixel_hectares(grid: Grid, box: Box) -> np.ndarray:
     left, right = (
         grid.pixel_hectares(rows, np.full(len(rows), c)) for c in (box.left, box.right - 1)
     )
-    return np.linspace(left, right, box.shape[1], axis=1)
+    return left[:, None] + np.outer(right - left, np.linspace(0, 1, box.shape[1]))
 
 
 def _zone_hectares(layer: Layer, polygons: np.ndarray, grid: Grid) -> np.ndarray:

@@ -7,12 +7,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rsmap.weights.file import RANGES, SPREADS
+
 LEVELS = 255
 HEADROOM = 1.15
 """Real scenes go a little past the measured ranges, and clipping costs more than rounding."""
 EVENNESS = 0.4
 """0 gives each channel a step of its own range, which coarsens the matrix; 1 gives all the same."""
 NARROWEST = 32
+GELU_REACH = 3.8
+GELU_TERMS = 1.5104578, -3.5150015, 6.7801241, -8.8553784, 7.3212078, -3.4382792, 0.6968694
+"""Odd powers of x / GELU_REACH that make the normal distribution's function, less a half."""
 
 
 def is_product(layer: nn.Module) -> bool:
@@ -23,25 +28,18 @@ def is_product(layer: nn.Module) -> bool:
     return min(inputs, outputs) >= NARROWEST and inputs % 2 == 0
 
 
-class Int8Product(nn.Module):
-    """`ranges` holds the lowest and the highest value of each input channel."""
+class _Product(nn.Module):
+    """A layer with its matrix rounded, for inputs that are counted in a `step` for each channel."""
 
-    per_level: Tensor
-    zero: Tensor
+    per_step: Tensor
     matrix: Tensor
     unit: Tensor
     bias: Tensor
 
-    def __init__(self, layer: Any, ranges: Tensor) -> None:
+    def __init__(self, layer: Any, step: Tensor) -> None:
         super().__init__()
         self.takes_maps = isinstance(layer, nn.Conv2d)
         self.stride, self.padding = getattr(layer, "stride", 1), getattr(layer, "padding", (0, 0))
-        low, high = ranges
-        widest = (high - low).max().clamp(min=1e-6)
-        share = ((high - low) / widest).clamp(min=0.01)
-        step = HEADROOM * widest * share ** (1 - EVENNESS) / LEVELS
-        zero = (LEVELS / 2 - (low + high) / 2 / step).round()
-
         weight = layer.weight.detach()
         weight = (weight if self.takes_maps else weight[..., None, None]) * step[:, None, None]
         # Without VNNI a CPU adds the products of neighbouring channels in 16 bits. No pair may
@@ -49,32 +47,102 @@ class Int8Product(nn.Module):
         pairs = weight.unflatten(1, (-1, 2))
         largest = torch.maximum(pairs.relu().sum(2), (-pairs).relu().sum(2))
         unit = largest.amax((1, 2, 3), keepdim=True).clamp(min=1e-20) / 127
-        matrix = (weight / unit).round()
-        bias = 0 if layer.bias is None else layer.bias.detach()
-
-        shape = (-1, 1, 1) if self.takes_maps else (-1,)
-        self.register_buffer("per_level", (1 / step).view(shape))
-        self.register_buffer("zero", zero.view(shape))
-        self.register_buffer("matrix", matrix.to(torch.int8))
+        bias = torch.zeros(len(weight)) if layer.bias is None else layer.bias.detach().clone()
+        self.register_buffer("per_step", self._by_channel(1 / step))
+        self.register_buffer("matrix", (weight / unit).round().to(torch.int8))
         self.register_buffer("unit", unit)
-        self.register_buffer("bias", bias - (matrix * unit).sum((2, 3)) @ zero)
+        self.register_buffer("bias", bias)
+
+    def _by_channel(self, values: Tensor) -> Tensor:
+        return values[:, None, None] if self.takes_maps else values
+
+    def _times(self, steps: Tensor) -> Tensor:
+        """What the rounded matrix makes of an input that is the same everywhere."""
+        return (self.matrix * self.unit).sum((2, 3)) @ steps
+
+    def _multiply(self, levels: Tensor, bias: Tensor | None = None) -> Tensor:
+        levels = torch.fake_quantize_per_tensor_affine(levels, 1.0, 0, 0, LEVELS)
+        weight = self.matrix.float() * self.unit
+        if self.takes_maps:
+            return nn.functional.conv2d(levels, weight, bias, self.stride)
+        # On AVX2 an integer convolution is twice as fast as an integer linear layer.
+        row = levels.reshape(1, 1, -1, levels.shape[-1]).permute(0, 3, 1, 2)
+        row = nn.functional.conv2d(row, weight, bias)
+        return row.permute(0, 2, 3, 1).reshape(*levels.shape[:-1], -1)
+
+
+class FixedProduct(_Product):
+    """`ranges` holds the lowest and the highest value of each input channel."""
+
+    zero: Tensor
+
+    def __init__(self, layer: Any, ranges: Tensor) -> None:
+        low, high = ranges
+        widest = (high - low).max().clamp(min=1e-6)
+        step = HEADROOM * widest * _shares(high - low) ** (1 - EVENNESS) / LEVELS
+        super().__init__(layer, step)
+        zero = (LEVELS / 2 - (low + high) / 2 / step).round()
+        self.register_buffer("zero", self._by_channel(zero))
+        self.bias -= self._times(zero)
 
     def forward(self, x: Tensor) -> Tensor:
         if any(self.padding):  # before rounding, since zero is not level 0
             rows, columns = self.padding
             x = nn.functional.pad(x, (columns, columns, rows, rows))
-        levels = x * self.per_level + self.zero
-        levels = torch.fake_quantize_per_tensor_affine(levels, 1.0, 0, 0, LEVELS)
-        weight = self.matrix.float() * self.unit
-        if self.takes_maps:
-            return nn.functional.conv2d(levels, weight, self.bias, self.stride)
-        # On AVX2 an integer convolution is twice as fast as an integer linear layer.
-        row = levels.reshape(1, 1, -1, x.shape[-1]).permute(0, 3, 1, 2)
-        row = nn.functional.conv2d(row, weight, self.bias)
-        return row.permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1)
+        return self._multiply(x * self.per_step + self.zero, self.bias)
 
 
-def quantise(network: nn.Module, ranges: Mapping[str, np.ndarray]) -> None:
-    """Replace, in place, each layer that has ranges."""
-    for name, own in ranges.items():
-        network.set_submodule(name, Int8Product(network.get_submodule(name), torch.from_numpy(own)))
+class TokenProduct(_Product):
+    """A linear layer that spreads each token over all the levels: less error, and no clipping.
+
+    `spreads` holds the width of each input channel's range, and its mean.
+    """
+
+    per_lowest: Tensor
+
+    def __init__(self, layer: Any, spreads: Tensor) -> None:
+        width, mean = spreads
+        # Halfway between the steps that suit the inputs best and those that suit the matrix.
+        step = (_shares(width) / _shares(layer.weight.detach().norm(dim=0))).sqrt()
+        super().__init__(layer, step)
+        self.register_buffer("per_lowest", self._times(torch.ones_like(step)))
+        # The matrix's rounding would move every token the same way, by its error on their mean.
+        self.bias += layer.weight.detach() @ mean - self._times(mean / step)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x * self.per_step
+        lowest = x.amin(-1, keepdim=True)
+        level = (x.amax(-1, keepdim=True) - lowest) / LEVELS + 1e-9
+        levels = (x - lowest) * (1 / level)
+        return self._multiply(levels) * level + (lowest * self.per_lowest + self.bias)
+
+
+class PolynomialGelu(nn.Module):
+    """Within 0.0003 of GELU, far less than the rounding that follows it, in a third of the time."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        inside = (x * (1 / GELU_REACH)).clamp(-1, 1)
+        square = inside * inside
+        series = square * GELU_TERMS[-1]
+        for term in GELU_TERMS[-2:0:-1]:
+            series = (series + term) * square
+        return x * ((series + GELU_TERMS[0]) * inside + 0.5)
+
+
+PRODUCTS = {RANGES: FixedProduct, SPREADS: TokenProduct}
+
+
+def quantise(network: nn.Module, tensors: Mapping[str, np.ndarray]) -> None:
+    """Replace, in place, each layer that has ranges or spreads, and every GELU."""
+    for name, own in tensors.items():
+        kind, colon, layer = name.partition(":")
+        product = PRODUCTS[kind + colon](network.get_submodule(layer), torch.from_numpy(own))
+        network.set_submodule(layer, product)
+    for name, module in list(network.named_modules()):
+        if isinstance(module, nn.GELU):
+            network.set_submodule(name, PolynomialGelu())
+
+
+def _shares(sizes: Tensor) -> Tensor:
+    """Of the largest. A channel that seemed all but unused may not be so in every scene."""
+    return (sizes / sizes.max().clamp(min=1e-12)).clamp(min=0.01)

@@ -77,7 +77,7 @@ class CompiledBackend:
 
 def _checked(precision: Precision, weights: Weights, abilities: list[str]) -> Precision:
     """The precision to run in: by default the fastest that keeps the map."""
-    has_ranges = bool(weights.int8_ranges())
+    has_ranges = bool(weights.int8_tensors())
     if precision == "auto":
         if has_ranges and platform.machine().lower() in ("x86_64", "amd64"):
             return "int8"
@@ -103,6 +103,7 @@ def _fingerprint(weights: Weights, precision: Precision, processor: str) -> str:
 def _converted(weights: Weights, precision: Precision) -> Any:
     log.info("Compiling %s for this CPU. Later runs skip this.", weights.info.model)
     import torch
+    from openvino.frontend.pytorch.ts_decoder import TorchScriptPythonDecoder
 
     from rsmap.models.int8 import quantise
     from rsmap.models.trained import load_scorer
@@ -110,6 +111,8 @@ def _converted(weights: Weights, precision: Precision) -> Any:
     example = torch.zeros(1, len(weights.info.bands), CHIP, CHIP, dtype=torch.uint8)
     scorer = load_scorer(weights)
     if precision == "int8":
-        quantise(scorer.network, weights.int8_ranges())
+        quantise(scorer.network, weights.int8_tensors())
     with warnings.catch_warnings(action="ignore"):  # the tracer's notes on fixed shapes
-        return ov.convert_model(scorer, example_input=example, input=list(example.shape))
+        unchecked = {"check_trace": False}  # the check takes twice as long as the tracing
+        traced = TorchScriptPythonDecoder(scorer, example_input=example, trace_kwargs=unchecked)
+        return ov.convert_model(traced, example_input=example, input=list(example.shape))

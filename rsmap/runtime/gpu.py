@@ -2,11 +2,13 @@
 
 import logging
 import threading
+from collections.abc import Callable
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from rsmap.choices import Precision
+from rsmap.choices import CHIP, Precision
 from rsmap.errors import OptionError
 from rsmap.models.layers.kan import LowRankSpline
 from rsmap.models.layers.spline import spline_curve
@@ -17,6 +19,8 @@ log = logging.getLogger(__name__)
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 BATCH_SIZE = 64
+
+Run = Callable[[Tensor], Tensor]
 
 
 class TorchBackend:
@@ -35,23 +39,25 @@ class TorchBackend:
         self._batch_size = batch_size or BATCH_SIZE
         self._scorer = load_scorer(weights).to(device)
         self._queueing = threading.Lock()
+        self._runs: dict[int, Run] = {}
         if device == "cuda":
-            self.fuse_splines()
+            self.fuse_splines(len(weights.info.bands))
         self.description = f"torch {precision} on {device}"
 
-    def fuse_splines(self) -> bool:
+    def fuse_splines(self, bands: int) -> bool:
         """Make each spline one kernel, not twenty. That takes a C compiler, which some lack."""
-        fused = torch.compile(spline_curve, dynamic=True)
-        splines = [m for m in self._scorer.modules() if isinstance(m, LowRankSpline)]
+        if not (splines := [m for m in self._scorer.modules() if isinstance(m, LowRankSpline)]):
+            return False
         try:
-            for spline in splines[:1]:
-                x = torch.zeros(2, 49, spline.down.in_features, device=self._device)
-                fused(x, spline.terms())
+            fused = torch.compile(spline_curve, dynamic=True)
+            for spline in splines:
+                spline.curve = fused
+            self._run(torch.zeros(2, bands, CHIP, CHIP, dtype=torch.uint8))
         except Exception as error:  # a missing compiler shows as any of a dozen errors
             log.info("The splines run unfused: torch.compile failed (%s).", type(error).__name__)
+            for spline in splines:
+                spline.curve = spline_curve
             return False
-        for spline in splines:
-            spline.curve = fused
         return True
 
     def score(self, chips: np.ndarray) -> np.ndarray:
@@ -77,11 +83,47 @@ class TorchBackend:
         shape = size, *chips.shape[1:]
         batch = torch.zeros(shape, dtype=torch.uint8, pin_memory=on_cuda)
         batch.numpy()[: len(chips)] = chips
-        half = torch.autocast(self._device, self._dtype, enabled=self._dtype != torch.float32)
-        with self._queueing, torch.no_grad(), half:
-            scores = self._scorer(batch.to(self._device, non_blocking=on_cuda))[: len(chips)]
-            scores = scores.to("cpu", non_blocking=on_cuda)
+        with self._queueing:
+            if size not in self._runs:
+                self._runs.clear()  # a graph holds its memory
+                self._runs[size] = _captured(self._run, batch) if on_cuda else self._run
+            scores = self._runs[size](batch)[: len(chips)].to("cpu", non_blocking=on_cuda)
             copied = torch.cuda.current_stream().record_event() if on_cuda else None
         if copied is not None:  # meanwhile another thread queues its batch
             copied.synchronize()
         return scores.numpy()
+
+    @torch.no_grad()
+    def _run(self, batch: Tensor) -> Tensor:
+        is_half = self._dtype != torch.float32
+        with torch.autocast(self._device, self._dtype, is_half, cache_enabled=False):
+            return self._scorer(batch.to(self._device, non_blocking=self._device == "cuda"))
+
+
+def _captured(run: Run, example: Tensor) -> Run:
+    """As one CUDA graph: launched one by one, its kernels would each wait for Python's lock.
+
+    Every call returns the same tensor, so it must be copied before the next.
+    """
+    chips, graph, stream = example.cuda(), torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        run(chips)  # libraries set themselves up on first use, which a graph cannot hold
+    try:
+        with (
+            torch.cuda.stream(torch.cuda.current_stream()),  # restored even if the capture fails
+            torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"),
+        ):
+            scores = run(chips)
+    except torch.OutOfMemoryError:
+        raise
+    except RuntimeError as error:
+        log.info("The network runs without a CUDA graph (%s).", str(error).partition("\n")[0])
+        return run
+
+    def replay(batch: Tensor) -> Tensor:
+        chips.copy_(batch, non_blocking=True)
+        graph.replay()
+        return scores
+
+    return replay

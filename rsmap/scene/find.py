@@ -18,24 +18,14 @@ from rsmap.scene.stac import PackedItem, item_product, read_item
 from rsmap.scene.vendors import LANDSAT_METADATA, SAFE_METADATA, add_metadata
 
 MAX_FILES = 20_000
-RASTER_SUFFIXES = (
-    ".tif",
-    ".tiff",
-    ".jp2",
-    ".vrt",
-    ".img",
-    ".ntf",
-    ".jpg",
-    ".jpeg",
-    ".png",
-    *UNREADABLE,
-)
+PICTURES = ".jpg", ".jpeg", ".png"
+RASTER_SUFFIXES = ".tif", ".tiff", ".jp2", ".vrt", ".img", ".ntf", *PICTURES, *UNREADABLE
 NOT_IMAGERY = re.compile(
     r"QI_DATA|__MACOSX|[/\\]\.rsmap-|[/\\]\.[^/\\]*$|_(landcover|confidence)\.tif$"
     r"|(_udm2?[_.]|_thumb_|_ST_B\d+\.)[^/\\]*$",
     re.I,
 )
-PREVIEW = re.compile(r"TCI|PVI|true.?colou?r|visual|preview|\.(jpe?g|png)$", re.I)
+PREVIEW = re.compile(r"(?<![a-z])(TCI|PVI|true.?colou?r|visual|preview)(?![a-z])", re.I)
 SENSOR_TAGS = ("SPACECRAFT_NAME", "SPACECRAFT_ID", "PRODUCT_URI", "SATELLITE", "platform")
 
 
@@ -121,10 +111,12 @@ def _group(rasters: Sequence[str], keep_stacks: bool) -> list[Product]:
     if not sets:
         return [_stack(FileRaster(address)) for address in rasters]
     used = {band.raster.address for _, bands in sets for band in bands}
-    others = (
-        a for a in rasters if keep_stacks and a not in used and not PREVIEW.search(file_name(a))
+    names = {address: file_name(address) for address in rasters if address not in used}
+    stacks = (
+        _stack(FileRaster(address))
+        for address, name in names.items()
+        if keep_stacks and not (PREVIEW.search(name) or name.lower().endswith(PICTURES))
     )
-    stacks = (_stack(FileRaster(address)) for address in others)
     return products + [stack for stack in stacks if len(stack.bands) >= 3]
 
 

@@ -18,7 +18,6 @@ PRIOR_SPAN = 10.0
 """A class counts as at most this many times commoner, or rarer, than the typical one."""
 DEEP_WEIGHT = 0.35
 """Deep features see far beyond a small polygon, so they are trusted less than shallow ones."""
-CHIPS_AT_ONCE = 4
 
 
 def class_priors(totals: np.ndarray) -> np.ndarray:
@@ -49,17 +48,15 @@ def site_features(
     """The features at every labelled pixel, and whether the network takes it for cloud."""
     features, cloudy, device = [], [], scorer.standardise.mean.device
     cloud = getattr(scorer.network.head, "cloud", None)
-    for first in range(0, len(sites), CHIPS_AT_ONCE):
-        batch = sites[first : first + CHIPS_AT_ONCE]
-        chips = torch.from_numpy(np.stack([site.chip for site in batch])).to(device)
-        stages = scorer.network.stages(scorer.standardise(chips))
+    for done, site in enumerate(sites, 1):  # one chip's features stay in the cache, and four not
+        chip = torch.from_numpy(site.chip[None]).to(device)
+        stages = scorer.network.stages(scorer.standardise(chip))
         maps = [TaughtHead.on_cells(TaughtHead.normalised(stage)) for stage in stages]
         odds = TaughtHead.cloud_odds(cloud(stages)) if cloud else -torch.ones_like(maps[0][:, :1])
-        for site, own in zip(batch, torch.cat([*maps, odds], 1), strict=True):
-            found = at_cells(own, site.cells).cpu()
-            features.append(found[:, :-1])
-            cloudy.append(found[:, -1].numpy() > 0)
-        progress("Running the network", first + len(batch), len(sites))
+        found = at_cells(torch.cat([*maps, odds], 1)[0], site.cells).cpu()
+        features.append(found[:, :-1])
+        cloudy.append(found[:, -1].numpy() > 0)
+        progress("Running the network", done, len(sites))
     return torch.cat(features), np.concatenate(cloudy)
 
 
@@ -70,10 +67,10 @@ def _fit(
     rng, targets = np.random.default_rng(0), torch.eye(len(priors))[labels]
     pairs = torch.from_numpy(rng.choice(len(x), (STEPS, 2, BATCH), p=draw_odds(labels, priors)))
     shares = torch.from_numpy(rng.random((STEPS, BATCH, 1), np.float32) / 2)
-    optimiser = torch.optim.Adam(model.parameters(), rate, weight_decay=decay)
+    optimiser = torch.optim.Adam(model.parameters(), rate, weight_decay=decay, fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, STEPS)
     for (one, other), share in zip(pairs, shares, strict=True):
-        logits = model(x[one].lerp(x[other], share))
+        logits = model(x.index_select(0, one).lerp_(x.index_select(0, other), share))
         optimiser.zero_grad()
         nn.functional.cross_entropy(logits, targets[one].lerp(targets[other], share)).backward()
         optimiser.step()

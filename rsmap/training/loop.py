@@ -13,11 +13,11 @@ from rsmap.training.curves import write_curves
 from rsmap.training.head import fit_head
 from rsmap.training.low_rank import trained_tensors
 from rsmap.training.plan import plan_training
-from rsmap.training.ranges import RANGE_CHIPS, int8_ranges
+from rsmap.training.ranges import RANGE_CHIPS, int8_tensors
 from rsmap.training.recipe import Recipe
 from rsmap.training.run import Run
 from rsmap.training.steps import check_workers, take_steps, take_steps_in_parallel
-from rsmap.weights.file import RANGES, Weights, read_weights, write_weights
+from rsmap.weights.file import Weights, read_weights, write_weights
 from rsmap.weights.info import WeightsInfo
 
 log = logging.getLogger(__name__)
@@ -75,8 +75,8 @@ def train(
         with staging_folder(output.parent) as staging:
             write_weights(staging / "draft", info, tensors, int8=recipe.store_int8)
             scorer = load_scorer(read_weights(staging / "draft"))
-        ranges = int8_ranges(scorer, plan.sample_chips(RANGE_CHIPS), recipe.int8_error)
-        tensors |= {RANGES + name: own for name, own in ranges.items()} | plan.familiar_colours()
+        tensors |= int8_tensors(scorer, plan.sample_chips(RANGE_CHIPS), recipe.int8_error)
+        tensors |= plan.familiar_colours()
     write_weights(output, info, tensors, int8=recipe.store_int8)
     write_curves(run.history, output)
     checkpoint.unlink()

@@ -1,5 +1,6 @@
 """Which layers can run in int8 without changing the map, and the ranges of their inputs."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -8,8 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rsmap.models.int8 import Int8Product, is_product
+from rsmap.models.int8 import PRODUCTS, is_product
 from rsmap.models.trained import ChipScorer
+from rsmap.weights.file import RANGES, SPREADS
 
 RANGE_CHIPS, TRIAL_CHIPS = 72, 6
 """The trial chips are kept out of the ranges, so that their error includes clipping."""
@@ -19,58 +21,80 @@ FEWEST_TOKENS = 49
 Layers = Mapping[str, nn.Module]
 
 
-def int8_ranges(scorer: ChipScorer, chips: np.ndarray, allowed: float) -> dict[str, np.ndarray]:
-    """For the layers that save the most work for their error, until `allowed` is spent.
+def int8_tensors(scorer: ChipScorer, chips: np.ndarray, allowed: float) -> dict[str, np.ndarray]:
+    """The ranges or spreads of each layer that is to run in int8, by their names in a file.
 
-    The error is in the log-odds of a cell's best two classes where they are close: a root mean
-    square.
+    `allowed` is an error in the log-odds of a cell's best two classes where they are close: a root
+    mean square.
     """
     layers = {name: layer for name, layer in scorer.network.named_modules() if is_product(layer)}
     images = torch.from_numpy(chips)
-    ranges, work = _measure(scorer, layers, images[TRIAL_CHIPS:])
-    errors = _errors(scorer, {name: layers[name] for name in ranges}, ranges, images[:TRIAL_CHIPS])
-    names = sorted(ranges, key=lambda name: errors[name] / work[name])
-    spent = np.cumsum([errors[name] for name in names])
-    return {name: ranges[name].numpy() for name in names[: (spent <= allowed**2).sum()]}
+    tensors, work = _measure(scorer, layers, images[TRIAL_CHIPS:])
+    errors = _errors(scorer, {name: layers[name] for name in work}, tensors, images[:TRIAL_CHIPS])
+    return {name: tensors[name].numpy() for name in _chosen(errors, work, allowed**2)}
+
+
+def _chosen(errors: Mapping[str, float], work: Mapping[str, int], budget: float) -> list[str]:
+    """First the layers that save most work for their error, each in its most exact form.
+
+    What is left of the budget then buys fixed ranges, which are a little quicker than spreads.
+    """
+
+    def affordable(costs: dict[str, float]) -> list[str]:
+        layers = sorted(costs, key=lambda layer: costs[layer] / work[layer])
+        return layers[: (np.cumsum([costs[layer] for layer in layers]) <= budget).sum()]
+
+    kinds = {layer: SPREADS if SPREADS + layer in errors else RANGES for layer in work}
+    least = {layer: errors[kind + layer] for layer, kind in kinds.items()}
+    taken = affordable(least)
+    budget -= sum(least[layer] for layer in taken)
+    fixed = affordable({layer: errors[RANGES + layer] - least[layer] for layer in taken})
+    return [(RANGES if layer in fixed else kinds[layer]) + layer for layer in taken]
 
 
 @torch.no_grad()
 def _measure(
     scorer: ChipScorer, layers: Layers, images: Tensor
 ) -> tuple[dict[str, Tensor], dict[str, int]]:
-    """Each layer's ranges, and its multiply-adds."""
-    ranges: dict[str, Tensor] = {}
-    work = {}
+    """Each layer's ranges and spreads, and its multiply-adds."""
+    seen: dict[str, list[Tensor]] = defaultdict(list)
+    tensors, work = {}, {}
 
     def note(name: str, layer: nn.Module, inputs: tuple[Tensor], output: Tensor) -> None:
         x = inputs[0].movedim(1, -1) if isinstance(layer, nn.Conv2d) else inputs[0]
         if len(tokens := x.flatten(0, -2)) >= FEWEST_TOKENS:
-            seen = torch.cat([tokens, ranges.get(name, tokens[:1])])
-            ranges[name] = torch.stack([seen.amin(0), seen.amax(0)])
+            seen[name].append(torch.stack([tokens.amin(0), tokens.amax(0), tokens.mean(0)]))
             work[name] = output.numel() * layer.get_parameter("weight")[0].numel()
 
     with _watching(layers, note):
         for image in images:
             scorer(image[None])
-    return ranges, work
+    for name, by_image in seen.items():
+        lows, highs, means = torch.stack(by_image, 1)
+        tensors[RANGES + name] = torch.stack([low := lows.amin(0), high := highs.amax(0)])
+        if isinstance(layers[name], nn.Linear):
+            tensors[SPREADS + name] = torch.stack([high - low, means.mean(0)])
+    return tensors, work
 
 
 def _errors(
-    scorer: ChipScorer, layers: Layers, ranges: Mapping[str, Tensor], images: Tensor
+    scorer: ChipScorer, layers: Layers, tensors: Mapping[str, Tensor], images: Tensor
 ) -> Mapping[str, float]:
-    """The mean square error that each layer adds to the log-odds, to first order.
+    """The mean square error that each form of each layer adds to the log-odds, to first order.
 
-    With a random sign on each cell, one backward pass gives it for every layer.
+    With a random sign on each cell, one backward pass gives it for them all.
     """
-    errors: dict[str, float] = dict.fromkeys(layers, 0.0)
-    rounded = {name: Int8Product(layer, ranges[name]) for name, layer in layers.items()}
+    errors: dict[str, float] = dict.fromkeys(tensors, 0.0)
 
     def note(name: str, layer: nn.Module, inputs: tuple[Tensor], output: Tensor) -> None:
-        error = rounded[name](inputs[0].detach()) - output.detach()
+        x, exact = inputs[0].detach(), output.detach().clone()
         channels = 1 if isinstance(layer, nn.Conv2d) else -1
 
         def add(gradient: Tensor) -> None:
-            errors[name] += (gradient * error).sum(channels).square().sum().item() / len(images)
+            for kind, product in PRODUCTS.items():
+                if (key := kind + name) in tensors:
+                    moved = (gradient * (product(layer, tensors[key])(x) - exact)).sum(channels)
+                    errors[key] += moved.square().sum().item() / len(images)
 
         output.register_hook(add)
 

@@ -24,8 +24,8 @@ SPLIT = "split:"
 """Starts the name of a tensor that holds the digests of one part of the training data."""
 PIXEL_HEAD = "pixel:"
 FAMILIAR = "familiar:colours"
-RANGES = "ranges:"
-"""Starts the name of a layer that may run in int8."""
+RANGES, SPREADS = "ranges:", "spreads:"
+"""Each starts the name of a layer that may run in int8."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Weights:
 
     def tensors(self) -> dict[str, np.ndarray]:
         """The network's own."""
-        others = SPLIT, PIXEL_HEAD, FAMILIAR, RANGES
+        others = SPLIT, PIXEL_HEAD, FAMILIAR, RANGES, SPREADS
         return self._read(lambda name: not name.startswith(others))
 
     @cached_property
@@ -49,8 +49,8 @@ class Weights:
     def familiar_colours(self) -> np.ndarray | None:
         return self._under(FAMILIAR).get("")
 
-    def int8_ranges(self) -> dict[str, np.ndarray]:
-        return self._under(RANGES)
+    def int8_tensors(self) -> dict[str, np.ndarray]:
+        return self._read(lambda name: name.startswith((RANGES, SPREADS)))
 
     def seen_digests(self) -> set[int]:
         return self.digests("train") | self.digests("validation") | self.digests("earlier")

@@ -2,18 +2,23 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from typing import get_args
 
 import numpy as np
 import pytest
 import torch
 from helpers import landscape, picture, random_weights
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
+from rsmap.choices import ModelName
 from rsmap.errors import OptionError
-from rsmap.models.trained import load_scorer
+from rsmap.models.trained import ChipScorer, load_scorer, untrained_network
 from rsmap.runtime import Network, compiled, devices
 from rsmap.runtime.compiled import CompiledBackend
 from rsmap.runtime.gpu import TorchBackend
 from rsmap.weights.file import read_weights
+from rsmap.weights.registry import find_weights
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU")
 
@@ -88,7 +93,7 @@ def test_half_precision_stays_close(tiny, chips, reference):
 
 def test_fused_splines_give_the_same_scores(tiny, chips, reference):
     backend = TorchBackend(tiny, "cpu", batch_size=7)
-    if not backend.fuse_splines():
+    if not backend.fuse_splines(3):
         pytest.skip("torch.compile has no C compiler here")
     np.testing.assert_allclose(backend.score(chips), reference, atol=1e-4)
 
@@ -99,8 +104,24 @@ def test_without_a_compiler_the_splines_run_unfused(tiny, chips, reference, monk
 
     monkeypatch.setattr(torch, "compile", lambda *_, **__: no_compiler)
     backend = TorchBackend(tiny, "cpu", batch_size=7)
-    assert not backend.fuse_splines()
+    assert not backend.fuse_splines(3)
     np.testing.assert_allclose(backend.score(chips), reference, atol=1e-5)
+
+
+@pytest.mark.parametrize("model", get_args(ModelName))
+def test_no_network_reads_a_value_back_or_sends_one_which_a_cuda_graph_could_not_hold(model):
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+            tensors = [x for x in tree_leaves((args, kwargs)) if torch.is_tensor(x) and x.ndim]
+            devices_seen.update(tensor.device.type for tensor in tensors)
+            return operation(*args, **kwargs or {})
+
+    devices_seen, info = set(), find_weights("sentinel2", model).info
+    with torch.device("meta"):  # where no value can be read
+        scorer = ChipScorer(untrained_network(info), info).to("meta").eval()
+    with Watch(), torch.no_grad():
+        scorer(torch.zeros(2, 3, 224, 224, dtype=torch.uint8, device="meta"))
+    assert devices_seen == {"meta"}
 
 
 def test_a_missing_gpu_and_int8_without_ranges_are_refused(tiny, monkeypatch):

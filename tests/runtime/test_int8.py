@@ -4,12 +4,12 @@ import torch
 from helpers import TINY_NETWORK, landscape, picture, random_weights
 from torch import nn
 
-from rsmap.models.int8 import Int8Product, quantise
+from rsmap.models.int8 import FixedProduct, PolynomialGelu, TokenProduct, quantise
 from rsmap.models.trained import load_scorer
 from rsmap.runtime.compiled import CompiledBackend, ov
 from rsmap.training import ranges
-from rsmap.training.ranges import int8_ranges
-from rsmap.weights.file import RANGES, read_weights, write_weights
+from rsmap.training.ranges import int8_tensors
+from rsmap.weights.file import read_weights, write_weights
 
 pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.trace")
 
@@ -42,7 +42,7 @@ def test_a_product_is_close_though_its_channels_differ_a_hundredfold(kind):
     torch.manual_seed(0)
     layer, spans = make(), torch.logspace(-1, 1, 32)
     x = ((torch.rand(shape).movedim(axis, -1) - 0.2) * spans).movedim(-1, axis)
-    product = Int8Product(layer, torch.stack([-0.2 * spans, 0.8 * spans]))
+    product = FixedProduct(layer, torch.stack([-0.2 * spans, 0.8 * spans]))
     assert 0 < (product(x) - layer(x)).std() < 0.02 * layer(x).std()
     np.testing.assert_allclose(compiled(product, x), product(x), atol=0.02)
 
@@ -51,8 +51,25 @@ def test_a_product_is_close_though_its_channels_differ_a_hundredfold(kind):
 def test_the_largest_sums_do_not_overflow():
     layer, x = nn.Linear(64, 64), torch.full((1, 8, 64), 9.0)
     nn.init.ones_(layer.weight)[::2] *= -1
-    product = Int8Product(layer, torch.tensor([[0.0], [1.0]]).expand(2, 64))
+    product = FixedProduct(layer, torch.tensor([[0.0], [1.0]]).expand(2, 64))
     np.testing.assert_allclose(compiled(product, x), product(x), rtol=1e-4)
+
+
+@torch.no_grad()
+def test_a_token_product_is_as_close_for_tokens_far_outside_what_was_measured():
+    torch.manual_seed(0)
+    layer, spans = nn.Linear(32, 48, bias=False), torch.logspace(-1, 1, 32)
+    x = (torch.rand(1, 9, 32) - 0.2) * spans * torch.logspace(0, 3, 9)[:, None]
+    product = TokenProduct(layer, torch.stack([spans, 0.3 * spans]))
+    sizes = layer(x).std(-1, keepdim=True)
+    assert 0 < ((product(x) - layer(x)) / sizes).std(-1).max() < 0.02
+    assert ((torch.from_numpy(compiled(product, x)) - product(x)) / sizes).abs().max() < 0.01
+    assert product(torch.zeros(1, 2, 32)).abs().max() < 0.05
+
+
+def test_the_quick_gelu_is_close_however_large_its_input():
+    x = torch.cat([torch.linspace(-8, 8, 1601), torch.tensor([-300.0, 300])])
+    np.testing.assert_allclose(PolynomialGelu()(x), nn.GELU()(x), atol=3e-4)
 
 
 def test_the_layers_that_are_chosen_spend_the_allowed_error(plain, chips):
@@ -60,20 +77,20 @@ def test_the_layers_that_are_chosen_spend_the_allowed_error(plain, chips):
         return scorer.logits(torch.from_numpy(chips[: ranges.TRIAL_CHIPS])).detach()
 
     def error_with(allowed):
-        chosen = int8_ranges(scorer := load_scorer(plain), chips, allowed)
+        chosen = int8_tensors(scorer := load_scorer(plain), chips, allowed)
         quantise(scorer.network, chosen)
         best, second = (odds(scorer) - exact).gather(1, exact.topk(2, 1).indices).unbind(1)
         return len(chosen), (best - second).square().mean().sqrt().item()
 
     exact = odds(load_scorer(plain))
     all_layers, whole_error = error_with(1e9)
-    some_layers, error = error_with(whole_error / 2)
+    some_layers, error = error_with(whole_error / 3)
     assert 0 < some_layers < all_layers
-    assert error < 0.65 * whole_error
+    assert error < 0.45 * whole_error
 
 
 def test_weights_with_ranges_run_in_int8_whatever_the_workers(plain, chips, tmp_path):
-    found = {RANGES + n: own for n, own in int8_ranges(load_scorer(plain), chips, 0.04).items()}
+    found = int8_tensors(load_scorer(plain), chips, 0.04)
     write_weights(tmp_path / "ranged", plain.info, plain.tensors() | found)
     weights = read_weights(tmp_path / "ranged")
     scores = CompiledBackend(weights, "int8", 1).score(chips)

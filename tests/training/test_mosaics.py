@@ -139,14 +139,14 @@ def test_int8_ranges_are_stored_once_enough_chips_were_seen(data, monkeypatch):
         return read_weights(Path(name))
 
     first = trained("first")
-    assert first.int8_ranges() == {}
+    assert first.int8_tensors() == {}
     with monkeypatch.context() as patched:
-        patched.setattr(loop, "int8_ranges", None)
+        patched.setattr(loop, "int8_tensors", None)
         with pytest.raises(TypeError):
             trained("second", first)
     assert not Path("second").exists()
     second = trained("second", first)
-    assert second.int8_ranges()
+    assert second.int8_tensors()
     assert second.familiar_colours.any()
 
 
