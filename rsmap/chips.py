@@ -79,9 +79,8 @@ class Axis:
         if self.scale > 1:  # the mean over the ground that the pixel covers
             start = mirrored * self.scale
             places = np.floor(start) + np.arange(math.ceil(self.scale) + 1)
-            weights = (np.minimum(places + 1, start + self.scale) - np.maximum(places, start)).clip(
-                0
-            )
+            ends = np.minimum(places + 1, start + self.scale)
+            weights = (ends - np.maximum(places, start)).clip(0)
         else:  # cubic, with the kernel that coarse training chips are enlarged by
             centre = (mirrored + 0.5) * self.scale - 0.5
             places = np.floor(centre) + np.arange(-1, 3)

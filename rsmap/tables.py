@@ -129,6 +129,11 @@ def write_table(path: Path, rows: Iterable[Sequence[Any]]) -> None:
         csv.writer(file).writerows(cells)
 
 
+def write_records(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
+    """With a header. What a row lacks is blank."""
+    write_table(path, [columns, *([row.get(column) for column in columns] for row in rows)])
+
+
 def _cell(value: Any) -> Any:
     if (
         isinstance(value, str)

@@ -1,21 +1,27 @@
 """Generated scenes, and a network that labels by mean colour."""
 
+import csv
 import os
+import shlex
 import time
 from pathlib import Path
 
 import numpy as np
+import pytest
 import rasterio
 from affine import Affine
 from scipy import ndimage
 
-from rsmap.choices import CELL, CELLS, CHIP
+import rsmap
+from rsmap.choices import CELL, CELLS, CHIP, RGB
 from rsmap.runtime import Network
 from rsmap.weights.file import write_weights
 from rsmap.weights.info import LandClass, Scaling, WeightsInfo
 
 ROOT = Path(__file__).parents[1]
 SAMPLE = ROOT / "examples" / "virginia.tif"
+QGIS_PYTHON = shlex.split(os.environ.get("RSMAP_QGIS_PYTHON", ""))
+needs_qgis = pytest.mark.skipif(not QGIS_PYTHON, reason="RSMAP_QGIS_PYTHON is not set")
 
 FOREST, FIELD, TOWN, WATER = 1, 2, 3, 4
 # Red, green, blue and near infrared of each class at the top of the atmosphere, from code 0 up.
@@ -34,7 +40,6 @@ CLASSES = (
     LandClass(name="town", colour="#d7402e"),
     LandClass(name="water", colour="#1f5fa8", water=True),
 )
-RGB = ("red", "green", "blue")
 RGBN = (*RGB, "nir")
 WHITE = 0.275
 UTM = "EPSG:32632"
@@ -141,6 +146,10 @@ def picture(codes, bands=3):
     return np.rint(reflectance(codes, bands) * 255 / WHITE).clip(0, 255).astype(np.uint8)
 
 
+def landscape_chips(count):
+    return np.stack([picture(landscape(CHIP, CHIP, seed=seed)) for seed in range(count)])
+
+
 def write_raster(path, pixels, crs=UTM, transform=CORNER, driver="GTiff", **settings):
     """`names`, `scale`, `offset`, `colours`, `tags` and `mask` describe it; the rest is GDAL's."""
     pixels = pixels[None] if pixels.ndim == 2 else pixels
@@ -186,6 +195,40 @@ def matches(found, truth, margin=10):
 def read(path):
     with rasterio.open(path) as file:
         return file.read(1)
+
+
+def mapped(scene, weights, **options):
+    return rsmap.classify(scene, weights=weights, **options).landcover.to_numpy()
+
+
+def agreement_with_fp32(scene, weights, monkeypatch):
+    """The share of pixels. fp32 runs in torch, which for a few chips is quicker than compiling."""
+    from rsmap.runtime.gpu import TorchBackend
+
+    default = mapped(scene, weights)
+    monkeypatch.setattr(Network, "load", lambda own: TorchBackend(own.weights, "cpu", batch_size=1))
+    return (default == mapped(scene, weights)).mean()
+
+
+def csv_rows(path):
+    return list(csv.DictReader(Path(path).read_text("utf-8-sig").splitlines()))
+
+
+def full_disk(*_):
+    raise OSError(28, "No space left on device")
+
+
+def interrupt_at(step):
+    def progress(_stage, done, _total):
+        if done == step:
+            raise KeyboardInterrupt
+
+    return progress
+
+
+def headless_qgis(settings_folder):
+    own = {"QT_QPA_PLATFORM": "offscreen", "QGIS_CUSTOM_CONFIG_PATH": str(settings_folder)}
+    return os.environ | own
 
 
 def finding(findings, topic):

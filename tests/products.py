@@ -14,10 +14,8 @@ CLOUDY[60:120, 120:240] = True
 
 def safe_product(truth, level, baseline):
     root = Path(f"S2B_MSIL{level}_20170601T102019_N{baseline.replace('.', '')}_R065_T32UNV.SAFE")
-    granule, tile = (
-        root / "GRANULE" / f"L{level}_T32UNV_A001234_20170601T102019",
-        "T32UNV_20170601T102019",
-    )
+    granule = root / "GRANULE" / f"L{level}_T32UNV_A001234_20170601T102019"
+    tile = "T32UNV_20170601T102019"
     images = granule / "IMG_DATA"
     shift = 1000 if baseline >= "04" else 0
     for name, band in zip(BANDS, counts(truth, 4) + shift, strict=True):

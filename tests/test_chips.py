@@ -43,10 +43,8 @@ def test_a_block_reads_its_core_and_nothing_outside_the_map(axis):
 
 @given(axes)
 def test_a_chip_is_resampled_alike_in_any_block(axis):
-    whole, last = (
-        axis.to_network(range(axis.chips)),
-        axis.to_network(range(axis.chips - 1, axis.chips)),
-    )
+    whole = axis.to_network(range(axis.chips))
+    last = axis.to_network(range(axis.chips - 1, axis.chips))
     assert np.array_equal(whole.places[-CHIP:], last.places)
     assert np.array_equal(whole.weights[-CHIP:], last.weights)
 

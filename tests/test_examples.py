@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import rasterio
-from helpers import ROOT, SAMPLE, read, write_raster
+from helpers import ROOT, SAMPLE, agreement_with_fp32, read, write_raster
 
 import rsmap
 from rsmap.archive.job_file import with_job_file
@@ -33,7 +33,7 @@ def test_measuring():
     assert read(change).any()
 
 
-def test_teaching_maps_its_own_classes_and_still_finds_cloud():
+def test_teaching_maps_its_own_classes_and_still_finds_cloud(monkeypatch):
     assert example("teach_the_sample.py")["checked"].overall_accuracy > 0.85
     with rasterio.open(SAMPLE) as sample:
         pixels, place = sample.read(window=((0, 224), (0, 448))), (sample.crs, sample.transform)
@@ -42,6 +42,7 @@ def test_teaching_maps_its_own_classes_and_still_finds_cloud():
     codes = rsmap.classify("cloudy.tif", weights="mine.safetensors").landcover.to_numpy()
     assert (codes[:, :200] > 0).mean() > 0.99
     assert (codes[:, 250:] > 0).mean() < 0.05
+    assert agreement_with_fp32("cloudy.tif", "mine.safetensors", monkeypatch) > 0.99
 
 
 def test_the_job_files():

@@ -13,7 +13,7 @@ import rasterio
 import rioxarray
 import torch
 from affine import Affine
-from helpers import ROOT, SAMPLE, write_raster
+from helpers import ROOT, SAMPLE, agreement_with_fp32, write_raster
 
 import rsmap
 from rsmap.choices import ModelName
@@ -65,6 +65,11 @@ def test_each_network_maps_the_sample_much_as_the_default_does(model, sample_map
     assert (groups[codes] == groups[sample_map[:416, :416]]).mean() > 0.75
 
 
+def test_the_default_precision_keeps_the_map(monkeypatch):
+    scene = rioxarray.open_rasterio(SAMPLE)[:, :416, :416]
+    assert agreement_with_fp32(scene, find_weights("sentinel2", None).path, monkeypatch) > 0.99
+
+
 def test_false_colour_is_called_unfamiliar_and_true_colour_is_not():
     scene = rioxarray.open_rasterio(SAMPLE)[:, :224, :224]
     assert rsmap.classify(scene).warnings == []
@@ -96,10 +101,8 @@ def test_blocks_batches_and_workers_do_not_change_the_map(sample_map):
 
 def test_lossless_encodings_give_the_same_map():
     with rasterio.open(SAMPLE) as sample:
-        pixels, place = (
-            sample.read()[:, -416:, -416:],
-            {"crs": sample.crs, "transform": sample.transform},
-        )
+        pixels = sample.read()[:, -416:, -416:]
+        place = {"crs": sample.crs, "transform": sample.transform}
     names = np.array(["B02", "B03", "B04", "B08"])
     for name, band in zip(names, pixels, strict=True):
         write_raster(f"bands/{name}.tif", band, **place)

@@ -40,7 +40,7 @@ def parse() -> argparse.Namespace:
     parser.add_argument("-o", "--output", type=Path, required=True, help="a folder")
     parser.add_argument("--name", help="as the papers call the data, such as AID or 'UC Merced'")
     parser.add_argument("--ground-size", type=float, help="metres in a pixel of the images")
-    parser.add_argument("--train-share", type=float, default=0.8)
+    parser.add_argument("--train-share", type=float, help="default: each recipe's")
     parser.add_argument("--recipes", type=Path, default=Path(__file__).parent / "papers")
     parser.add_argument("--models", nargs="+", help="default: all that have a recipe")
     parser.add_argument("--repeats", type=int, help="default: the most that a recipe asks for")
@@ -60,6 +60,7 @@ def trained(given: argparse.Namespace, recipe: Recipe, path: Path) -> Weights:
 
 def compare_one(given: argparse.Namespace, path: Path, repeats: int) -> tuple[str, ...]:
     data = {"ground_size": given.ground_size, "train_share": given.train_share}
+    data = {name: value for name, value in data.items() if value is not None}
     recipe, runs = read_recipe(path, {"data": data}), []
     for seed in range(repeats):
         seeded = recipe.model_copy(update={"seed": seed})

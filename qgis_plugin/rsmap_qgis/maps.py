@@ -52,9 +52,9 @@ class Classify(Algorithm):
             words.append("--aoi=" + ",".join([*map(repr, edges), *named]))
         if self.text(values, "MIN_AREA", context):
             words.append(f"--min-area={self.parameterAsDouble(values, 'MIN_AREA', context)}")
-        return words + ["--no-polygons"] * (
-            not self.parameterAsBool(values, "MAKE_POLYGONS", context)
-        )
+        if not self.parameterAsBool(values, "MAKE_POLYGONS", context):
+            words.append("--no-polygons")
+        return words
 
     def loaded(self, files: dict[str, str], context: QgsProcessingContext) -> Values:
         roles = "landcover", "confidence", "polygons", "areas", "report"

@@ -10,7 +10,7 @@ import numpy as np
 from rsmap.accuracy.confusion import Confusion
 from rsmap.accuracy.estimates import Sample
 from rsmap.files import publishing
-from rsmap.tables import write_table
+from rsmap.tables import write_records
 
 FILES = "accuracy.csv", "confusion.csv", "confusion.png"
 
@@ -46,9 +46,7 @@ class Assessment:
         rows = [*self.classes, {"class_name": "(all)", self.unit: self.as_dict()["count"], **whole}]
         columns = [*self.classes[0], *(key for key in whole if whole[key] is not None)]
         with publishing(folder, FILES, overwrite) as staging:
-            write_table(
-                staging / FILES[0], [columns, *(list(map(row.get, columns)) for row in rows)]
-            )
+            write_records(staging / FILES[0], columns, rows)
             self.confusion.write(staging / FILES[1], "reference", "map")
             weighted = f"Counts of points. Weighted by area, {self.overall_accuracy:.1%} agree"
             title = "" if self.overall_accuracy_margin is None else weighted

@@ -12,6 +12,7 @@ from rsmap.export.layer import write_layer
 from rsmap.export.styles import check_point_style
 from rsmap.files import check_free, replacing
 from rsmap.labels.raster import ClassRaster, open_classes
+from rsmap.scene.layers import read_layer
 
 MAX_POINTS = 100_000
 REFERENCE, STRATUM, STRATUM_HECTARES = "reference", "stratum", "stratum_ha"
@@ -67,8 +68,6 @@ def sample(
 
 
 def _holds_work(path: Path) -> bool:
-    from rsmap.scene.layers import read_layer
-
     columns = read_layer("-o", path).columns
     return STRATUM not in columns or any(columns.get(REFERENCE, ["?"]) + columns.get("note", []))
 
@@ -101,10 +100,8 @@ def _draw(rng: np.random.Generator, mapped: ClassRaster, quotas: np.ndarray) -> 
         if not codes.any():
             continue
         down = np.arange(box.top, box.bottom) + 0.5
-        waits = rng.standard_exponential(box.shape)
-        waits /= mapped.grid.pixel_hectares(down, np.full(len(down), (box.left + box.right) / 2))[
-            :, None
-        ]
+        sizes = mapped.grid.pixel_hectares(down, np.full(len(down), (box.left + box.right) / 2))
+        waits = rng.standard_exponential(box.shape) / sizes[:, None]
         rows, columns = np.nonzero(waits < cutoffs[codes])
         early = waits[rows, columns], codes[rows, columns], rows + box.top, columns + box.left
         kept = np.concatenate([kept, np.column_stack(early)])

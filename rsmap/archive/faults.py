@@ -34,8 +34,9 @@ class Faults:
         is_expected = isinstance(error, RsmapError)
         cause = shown(str(error) if is_expected else f"Unexpected fault: {error!r}")
         log.warning("Failed: %s", cause if entry.name in cause else f"{entry.name}: {cause}")
-        is_own = isinstance(error, UnsuitedError)
-        if (isinstance(error, OutputError | WeightsError) and not is_own) or REFUSED.search(cause):
+        is_shared = isinstance(error, OutputError | WeightsError)
+        is_refused = REFUSED.search(cause.replace(entry.name, ""))
+        if (is_shared and not isinstance(error, UnsuitedError)) or is_refused:
             with self._counting:
                 self._in_a_row += 1
                 self.stopped = cause if self._in_a_row >= IN_A_ROW else self.stopped

@@ -59,13 +59,13 @@ def write_mosaic(
             yield value
 
     with rasterio.Env(GDAL_CACHEMAX=WRITE_CACHE_BYTES), ThreadPoolExecutor(threads) as pool:
-        list(each_tile(partial(_done, mosaic.labels)))
+        list(each_tile(partial(_run_and_drop, mosaic.labels)))
         close_files()
         measured = dict(zip(mosaic.tiles, each_tile(mosaic.measure), strict=True))
         paths = {layer: folder / f"{STEM}_{layer}.{'tif' if is_one else 'vrt'}" for layer in LAYERS}
         writes = []
         if polygon_format:
-            list(each_tile(partial(_done, mosaic.polygons)))
+            list(each_tile(partial(_run_and_drop, mosaic.polygons)))
             paths["polygons"] = folder / f"{STEM}_polygons.{polygon_format}"
             writes.append(pool.submit(write_polygons, mosaic, paths["polygons"], polygon_format))
         for stem, own in stems.items():
@@ -90,7 +90,7 @@ def write_mosaic(
     return hectares
 
 
-def _done(stage: Callable[[Index], Any], index: Index) -> None:
+def _run_and_drop(stage: Callable[[Index], Any], index: Index) -> None:
     stage(index)
 
 

@@ -12,7 +12,7 @@ from rsmap.archive.record import Record
 from rsmap.archive.results import CATALOGUE
 from rsmap.export.areas import UNMAPPED, Area, area_rows
 from rsmap.export.report import page
-from rsmap.tables import write_table
+from rsmap.tables import write_records
 
 if TYPE_CHECKING:
     import pandas
@@ -96,7 +96,7 @@ def write_summaries(destination: Destination, archive: Archive) -> None:
     columns = list(dict.fromkeys(name for row in rows for name in row))
     columns.sort(key=lambda name: name.removesuffix("_ha") in UNMAPPED)
     scratch = destination.scratch
-    write_table(scratch / SUMMARY, [columns, *([row.get(c) for c in columns] for row in rows)])
+    write_records(scratch / SUMMARY, columns, rows)
 
     records = {row.folder: row.record for row in archive.rows if row.record} | dict(archive.mosaics)
     items = [

@@ -62,7 +62,7 @@ def main() -> None:
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
-    # Searching the libraries' own objects for cycles, as they load and at exit, takes 0.5 s.
+    # Else the libraries' own objects are searched for cycles time and again, and at exit.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     # A job that is told to stop removes its temporary files, as one that is interrupted does.

@@ -37,10 +37,8 @@ def areas(
     if as_json:
         print(json.dumps({"file": str(path), "zones": rows}))
         return
-    first, shown = (
-        next((name for name in found.identifiers if name != "fid_"), "fid_"),
-        [n for n, x in found.hectares.items() if x.any()],
-    )
+    first = next((name for name in found.identifiers if name != "fid_"), "fid_")
+    shown = [name for name, hectares in found.hectares.items() if hectares.any()]
     lines = [(row[first], *(f"{row[name]:,.2f}" for name in shown)) for row in rows[:ROWS_SHOWN]]
     print_table([(first, *shown), *lines], "<" + ">" * len(shown))
     print(f"\nWrote {path}, with a row for each zone: {len(rows):,}.")

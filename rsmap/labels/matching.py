@@ -116,9 +116,8 @@ def _pairs(match: Match, first: Side) -> Iterable[tuple[str, str, str]]:
 def _no_pair(first: Side, second: Side, name: str) -> str:
     is_code = name.isdecimal() and not first.classes[0].name.isdecimal()
     codes = " If the two number their classes alike, pass --match codes." * is_code
-    listed = ", ".join(land.name for land in first.classes[:12]) + ", ..." * (
-        len(first.classes) > 12
-    )
+    names = [land.name for land in first.classes]
+    listed = ", ".join(names[:12]) + ", ..." * (len(names) > 12)
     return (
         f"{second.name} has the class '{name}', which {first.name} lacks (it has {listed}). "
         f"Pair it, as in --match '{first.classes[0].name}={name}'; '={name}' keeps it apart, "

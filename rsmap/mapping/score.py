@@ -19,7 +19,7 @@ from rsmap.weights.levels import as_picture, grey_levels, in_units_of
 
 NO_EVIDENCE = STEPS + 1
 """The cue of a valid pixel of which near infrared says nothing."""
-STRIP_ROWS = 64
+STRIP_ROWS = 128
 """Rows worked on at once, so that intermediate arrays stay in the processor's cache."""
 
 

@@ -23,7 +23,7 @@ from rsmap.grid import Box, Grid
 from rsmap.labels.raster import ClassRaster, open_classes
 from rsmap.labels.vector import find_column
 from rsmap.scene.layers import Layer, only, place, read_layer, transformer
-from rsmap.tables import write_table
+from rsmap.tables import write_records, write_table
 
 log = logging.getLogger(__name__)
 
@@ -63,8 +63,7 @@ class ZoneAreas:
                     temporary, "zones", table, "Unknown", pyproj.CRS(self.zones.crs).to_wkt()
                 )
                 return path
-            header = [*self.identifiers, *self.hectares]
-            write_table(temporary, [header, *(list(row.values()) for row in self.rows())])
+            write_records(temporary, [*self.identifiers, *self.hectares], self.rows())
             # From these types QGIS knows to keep an identifier's leading zeros.
             types = ["String"] * len(self.identifiers) + ["Real"] * len(self.hectares)
             write_table(path.with_suffix(".csvt"), [types])

@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from rsmap.choices import CELLS, Head
 from rsmap.models.layers.metaformer import on_tokens
 
+DENSE_WIDTH = 96
+
 
 class ChipHead(nn.Module):
     """Global average pooling and a linear layer: (batch, classes)."""
@@ -23,8 +25,9 @@ class ChipHead(nn.Module):
 class DenseHead(nn.Module):
     """Adds the last three feature maps on the cell grid: (batch, classes, 28, 28)."""
 
-    def __init__(self, channels: Sequence[int], num_classes: int, width: int = 96) -> None:
+    def __init__(self, channels: Sequence[int], num_classes: int) -> None:
         super().__init__()
+        width = DENSE_WIDTH
         self.projections = nn.ModuleList(
             nn.Sequential(nn.LayerNorm(size), nn.Linear(size, width)) for size in channels[-3:]
         )

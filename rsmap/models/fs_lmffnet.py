@@ -37,7 +37,8 @@ class Fstm(nn.Module):
         self.join = nn.Conv2d(half, channels, 1)
 
     def forward(self, x: Tensor) -> Tensor:
-        # Cutting the matrix costs nothing once compiled, and cutting its product is slow.
+        # Cutting the matrix costs nothing once compiled, and cutting its product is slow. The
+        # layer is then never called, so it stays out of int8.
         matrices = (own.chunk(len(self.branches)) for own in self.split.parameters())
         parts = [nn.functional.conv2d(x, *own) for own in zip(*matrices, strict=True)]
         features = [branch(part) for branch, part in zip(self.branches, parts, strict=True)]

@@ -44,9 +44,8 @@ class TaughtHead(nn.Module):
 
     def forward(self, stages: Sequence[Tensor]) -> Tensor:
         pairs = zip(self.layers, stages, strict=True)
-        logits = torch.stack([self.on_cells(layer(self.normalised(x))) for layer, x in pairs]).sum(
-            0
-        )
+        by_stage = [self.on_cells(layer(self.normalised(x))) for layer, x in pairs]
+        logits = torch.stack(by_stage).sum(0)
         if self.cloud is None:
             return logits
         return torch.cat([logits.log_softmax(1), self.cloud_odds(self.cloud(stages))], 1)

@@ -22,6 +22,9 @@ BATCH_SIZE = 64
 
 Run = Callable[[Tensor], Tensor]
 
+# One for all networks: nothing else in a process may queue work while a graph is being captured.
+_queueing = threading.Lock()
+
 
 class TorchBackend:
     def __init__(
@@ -37,11 +40,12 @@ class TorchBackend:
             precision = "fp32" if device == "cpu" else "fp16"
         self._device, self._dtype = device, DTYPES[precision]
         self._batch_size = batch_size or BATCH_SIZE
-        self._scorer = load_scorer(weights).to(device)
-        self._queueing = threading.Lock()
+        self._scorer = load_scorer(weights)
         self._runs: dict[int, Run] = {}
-        if device == "cuda":
-            self.fuse_splines(len(weights.info.bands))
+        with _queueing:
+            self._scorer.to(device)
+            if device == "cuda":
+                self.fuse_splines(len(weights.info.bands))
         self.description = f"torch {precision} on {device}"
 
     def fuse_splines(self, bands: int) -> bool:
@@ -83,7 +87,7 @@ class TorchBackend:
         shape = size, *chips.shape[1:]
         batch = torch.zeros(shape, dtype=torch.uint8, pin_memory=on_cuda)
         batch.numpy()[: len(chips)] = chips
-        with self._queueing:
+        with _queueing:
             if size not in self._runs:
                 self._runs.clear()  # a graph holds its memory
                 self._runs[size] = _captured(self._run, batch) if on_cuda else self._run
@@ -115,8 +119,6 @@ def _captured(run: Run, example: Tensor) -> Run:
             torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"),
         ):
             scores = run(chips)
-    except torch.OutOfMemoryError:
-        raise
     except RuntimeError as error:
         log.info("The network runs without a CUDA graph (%s).", str(error).partition("\n")[0])
         return run

@@ -25,7 +25,7 @@ NOT_IMAGERY = re.compile(
     r"|(_udm2?[_.]|_thumb_|_ST_B\d+\.)[^/\\]*$",
     re.I,
 )
-PREVIEW = re.compile(r"(?<![a-z])(TCI|PVI|true.?colou?r|visual|preview)(?![a-z])", re.I)
+PREVIEW = re.compile(r"(?<![a-z])(TCI|PVI)(?![a-z])|true.?colou?r|visual|preview", re.I)
 SENSOR_TAGS = ("SPACECRAFT_NAME", "SPACECRAFT_ID", "PRODUCT_URI", "SATELLITE", "platform")
 
 

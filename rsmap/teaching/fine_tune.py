@@ -42,10 +42,8 @@ class _Chips(Dataset[Sample]):
     seed: int
 
     def __getitem__(self, index: int) -> Sample:
-        rng, odds = (
-            np.random.default_rng([self.seed, index]),
-            np.array([w.sum() for w in self.weights]),
-        )
+        rng = np.random.default_rng([self.seed, index])
+        odds = np.array([own.sum() for own in self.weights])
         number = rng.choice(len(odds), p=odds / odds.sum())
         site, weights = self.sites[number], self.weights[number]
         top, left = shift = rng.integers(2 * SHIFT + 1, size=2)

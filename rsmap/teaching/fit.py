@@ -74,7 +74,8 @@ def fit(
         validated = validate(sites, [fold], priors, lambda _: found)
     else:
         tensors |= _head_tensors(feature_head(np.ones(len(labels), bool)), channels)
-        tensors |= {n: own for n, own in lesson.start.int8_tensors().items() if ":encoder." in n}
+        if not info.scaling.raw:  # the encoder still sees the colours that it was measured on
+            tensors |= {n: t for n, t in lesson.start.int8_tensors().items() if ":encoder." in n}
         validated = validate(
             sites, folds, priors, lambda kept: feature_head(kept)(features).softmax(1).numpy().T
         )

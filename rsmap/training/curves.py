@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from rsmap.files import replacing
-from rsmap.tables import write_table
+from rsmap.tables import write_records
 
 COLUMNS = "step", "loss", "learning_rate", "validation_loss", "validation_accuracy"
 
@@ -20,7 +20,7 @@ def write_curves(history: list[dict[str, float]], weights: Path) -> None:
     table, picture = curve_paths(weights)
     rows = [{"step": step, **row} for step, row in enumerate(history, 1)]
     with replacing(table) as path:
-        write_table(path, [COLUMNS, *([row.get(column) for column in COLUMNS] for row in rows)])
+        write_records(path, COLUMNS, rows)
 
     def curve(column: str) -> np.ndarray:
         return np.array([(row["step"], row[column]) for row in rows if column in row]).T

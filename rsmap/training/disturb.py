@@ -62,10 +62,9 @@ def leafless(rng: Generator, image: np.ndarray) -> np.ndarray:
     turn = rng.uniform(3, 10) * np.exp(2j * np.pi * rng.random())
     reach = np.round([turn.real, turn.imag]).astype(int)
     trunks = _streaked(smooth_noise(rng, image.shape, rng.uniform(1, 1.6)), reach)
-    light = rng.uniform(0.08, 0.25) * trunks + rng.uniform(0, 0.12) * smooth_noise(
-        rng, image.shape, 12
-    )
-    light = light + rng.uniform(0, 0.12) * smooth_noise(rng, image.shape, 1)
+    light = rng.uniform(0.08, 0.25) * trunks
+    for size in (12, 1):
+        light = light + rng.uniform(0, 0.12) * smooth_noise(rng, image.shape, size)
     return (litter * crowns ** rng.uniform(0.2, 0.9) * np.exp(light)[..., None]).astype(np.float32)
 
 

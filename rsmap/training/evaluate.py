@@ -12,7 +12,7 @@ import numpy as np
 from rsmap.accuracy.confusion import Confusion
 from rsmap.choices import Progress
 from rsmap.runtime import Network
-from rsmap.tables import write_table
+from rsmap.tables import write_records, write_table
 from rsmap.training.held_out import HeldOut, recipe_of
 from rsmap.training.reader import middle_chip
 
@@ -116,8 +116,7 @@ def write_evaluation(runs: Sequence[Evaluation], summary: dict[str, Any], folder
         *summary["classes"],
         {"name": "(macro)", "images": summary["images"], **summary["macro"], **overall},
     ]
-    columns = list(rows[-1])
-    write_table(metrics, [columns, *([row.get(column) for column in columns] for row in rows)])
+    write_records(metrics, list(rows[-1]), rows)
     names = runs[0].names
     confusion = Confusion(names, np.array(summary["confusion"]))
     confusion.write(table)

@@ -11,9 +11,9 @@ from rsmap.runtime import Network
 from rsmap.runtime.devices import choose_device
 from rsmap.training.curves import write_curves
 from rsmap.training.head import fit_head
+from rsmap.training.int8_layers import RANGE_CHIPS, int8_tensors
 from rsmap.training.low_rank import trained_tensors
 from rsmap.training.plan import plan_training
-from rsmap.training.ranges import RANGE_CHIPS, int8_tensors
 from rsmap.training.recipe import Recipe
 from rsmap.training.run import Run
 from rsmap.training.steps import check_workers, take_steps, take_steps_in_parallel

@@ -11,9 +11,8 @@ from rsmap.training.recipe import Recipe
 def cell_loss(logits: Tensor, shares: Tensor, squares: Tensor, recipe: Recipe) -> Tensor:
     """Cross-entropy a cell, against class shares and against squares that contain a class."""
     log_p = logits.float().log_softmax(1)
-    total = -(
-        shares.lerp(shares.mean(1, keepdim=True), recipe.schedule.label_smoothing) * log_p
-    ).sum()
+    smoothed = shares.lerp(shares.mean(1, keepdim=True), recipe.schedule.label_smoothing)
+    total = -(smoothed * log_p).sum()
     for chip, own in zip(log_p, squares.tolist(), strict=True):
         for *numbers, share in own:
             code, row, column = map(int, numbers)

@@ -165,9 +165,8 @@ class Mosaics(Dataset[Sample]):
                 continue
             is_partial = allow_partial and self.partial and rng.random() < 0.65
             patch = _any(rng, self.partial if is_partial else self.known[self._wide_class(rng)])
-            row, column = np.array(divmod(slot, 2)) * half + rng.integers(
-                0, half - SQUARE_CELLS + 1, 2
-            )
+            corner = np.array(divmod(slot, 2)) * half
+            row, column = corner + rng.integers(0, half - SQUARE_CELLS + 1, 2)
             box = np.s_[row * CELL : row * CELL + SQUARE, column * CELL : column * CELL + SQUARE]
             canvas.image[box], canvas.labels[box] = crop(rng, patch, (SQUARE, SQUARE))
             if not patch.is_known:

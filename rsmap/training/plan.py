@@ -14,7 +14,7 @@ from rsmap.errors import TrainingError
 from rsmap.models import ENCODERS
 from rsmap.runtime import Network
 from rsmap.training import folders
-from rsmap.training.folders import Labelled, Split
+from rsmap.training.folders import Part, Split
 from rsmap.training.mosaics import Mosaics
 from rsmap.training.patches import Patch
 from rsmap.training.reader import Reader, Survey
@@ -70,26 +70,27 @@ class Plan:
     def validation_chips(self) -> Dataset[Sample]:
         if self.info.head == "chip":
             return WholeImages(self.split["validation"], self.reader, self.info.outputs)
-        patches = self._patches(self.split["validation"])
+        patches = self._patches("validation")
         return Mosaics(patches, self.recipe, self.recipe.schedule.validation_chips)
 
     @cached_property
     def _training_patches(self) -> list[Patch]:
-        return self._patches(self.split["train"])
+        return self._patches("train")
 
-    def _patches(self, images: list[Labelled]) -> list[Patch]:
+    def _patches(self, part: Part) -> list[Patch]:
         classes = self.recipe.classes
         patches = [
             Patch(self.reader.read(i.path), i.label, classes[i.label].share_in(i.folder))
-            for i in images
+            for i in self.split[part]
         ]
         for code, land in enumerate(classes):
             if land.is_all_shore:
                 others = [patch for patch in patches if patch.code != code]
                 patches = others + water_of([p for p in patches if p.code == code], others)
-            if not any(p.code == code and p.is_known >= land.fills_an_image for p in patches):
+            usable = (p for p in patches if p.is_known or not land.fills_an_image)
+            if not any(patch.code == code for patch in usable):
                 raise TrainingError(
-                    f"The class {land.name} has no image of its own to validate on."
+                    f"The class {land.name} has no image of its own in the {part} split."
                 )
         return patches
 
@@ -99,7 +100,10 @@ class Plan:
         seen = self.steps * self.recipe.schedule.batch_size
         if self.start and self.start.digests("train") == {i.digest for i in self.split["train"]}:
             before = self.start.info.training.recipes[-1]["schedule"]
-            seen += (before["steps"] or 0) * before["batch_size"]
+            if before["steps"]:
+                seen += before["steps"] * before["batch_size"]
+            else:
+                seen += (before["epochs"] or 1) * len(self.split["train"])
         return seen >= FAMILIAR_CHIPS
 
     def sample_chips(self, count: int) -> np.ndarray:

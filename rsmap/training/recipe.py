@@ -17,7 +17,7 @@ from rsmap.choices import CHIP, DEFAULT_MODEL, MAX_CLASSES, Head, ModelName, Sen
 from rsmap.errors import TrainingError, first_problem
 from rsmap.files import read_toml
 from rsmap.legend import name_key
-from rsmap.weights.info import LandClass, Record, Scaling
+from rsmap.weights.info import LandClass, Scaling, Strict
 
 Share = Annotated[float, Field(ge=0, le=1)]
 DEFAULTS = Path(__file__).parent / "defaults"
@@ -50,7 +50,7 @@ class RecipeClass(LandClass):
         return self.water and not (self.narrow or self.fills_an_image)
 
 
-class Data(Record):
+class Data(Strict):
     name: str = ""
     terms: str = ""
     ground_size: PositiveFloat | None = None
@@ -64,7 +64,7 @@ class Data(Record):
     offset: float | None = None
 
 
-class Augment(Record):
+class Augment(Strict):
     """Random changes to the whole images that a chip head trains on."""
 
     flip: Literal["none", "horizontal", "both"] = "none"
@@ -76,7 +76,7 @@ class Augment(Record):
     """Outside training, images are resized to this and their middle is cut out."""
 
 
-class Disturbance(Record):
+class Disturbance(Strict):
     """The share of training chips that get each of the things that real scenes have."""
 
     light: Share = 0.0
@@ -100,7 +100,7 @@ class Disturbance(Record):
     jpeg: Share = 0.0
 
 
-class Layout(Record):
+class Layout(Strict):
     """How patches are put together into a mosaic."""
 
     ground_size: PositiveFloat | None = None
@@ -108,9 +108,9 @@ class Layout(Record):
     zoom: float = Field(default=1.0, ge=1, le=2)
     """The most that a piece is enlarged or shrunk."""
     channels: NonNegativeInt = 0
-    """The most bands of water that are laid over a mosaic."""
+    """The most ribbons of water that are laid over a mosaic."""
     roads: dict[str, PositiveInt] = Field(default_factory=dict)
-    """The same for plain bands in the colour of these classes, so that a band need not be water."""
+    """The same for ribbons in the colour of these classes, so that a ribbon need not be water."""
     plain: dict[str, Share] = Field(default_factory=dict)
     """The share of these classes' pieces that lose most of their texture, so that what is smooth
     need not be water."""
@@ -127,7 +127,7 @@ class Layout(Record):
     """How often each class is one of them."""
 
 
-class Schedule(Record):
+class Schedule(Strict):
     steps: PositiveInt | None = None
     epochs: PositiveFloat | None = None
     batch_size: PositiveInt = 8
@@ -151,7 +151,7 @@ class Schedule(Record):
     compile: bool = False
 
 
-class Published(Record):
+class Published(Strict):
     """An accuracy that the paper reports, in per cent."""
 
     data: str
@@ -159,7 +159,7 @@ class Published(Record):
     accuracy: float
 
 
-class Recipe(Record):
+class Recipe(Strict):
     model: ModelName = DEFAULT_MODEL
     head: Head = "dense"
     options: dict[str, Any] = Field(default_factory=dict)

@@ -30,12 +30,12 @@ def take_steps(
     """Each worker takes its share of every batch. The first validates and saves."""
     plan, batch_size = run.plan, run.plan.recipe.schedule.batch_size
     held_out = plan.validation_chips()
+    loaders = min(GPU_LOADERS, (os.cpu_count() or 1) // workers)
     loader = DataLoader(
         plan.training_chips(),
         batch_size // workers,
         sampler=range(run.steps_done * batch_size + rank, plan.steps * batch_size, workers),
-        num_workers=min(GPU_LOADERS, (os.cpu_count() or 1) // workers)
-        * (run.device.type == "cuda"),
+        num_workers=loaders if run.device.type == "cuda" else 0,
     )
     saved = time.monotonic()
     for batch in loader:

@@ -13,11 +13,11 @@ Colour = Annotated[str, Field(pattern=r"^#[0-9a-fA-F]{6}$")]
 Units = Literal["picture", "reflectance", "numbers"]
 
 
-class Record(BaseModel):
+class Strict(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
-class LandClass(Record):
+class LandClass(Strict):
     """One entry of a legend. Its code on the map is its place in the legend, from 1."""
 
     name: str = Field(min_length=1)
@@ -29,7 +29,7 @@ class LandClass(Record):
         return tuple(bytes.fromhex(self.colour[1:]))
 
 
-class Scaling(Record):
+class Scaling(Strict):
     """How a scene's values become 8-bit grey levels, and those the network's input."""
 
     white: PositiveFloat | None = None
@@ -55,7 +55,7 @@ class Scaling(Record):
         return self.ranges[band] if self.ranges else (0.0, self.white or 1.0)
 
 
-class Provenance(Record):
+class Provenance(Strict):
     data: str = ""
     terms: str = ""
     ground_size: PositiveFloat | None = None
@@ -65,7 +65,7 @@ class Provenance(Record):
     """One for each run that led to these weights, the earliest first."""
 
 
-class Taught(Record):
+class Taught(Strict):
     """Of weights that were taught from labels. They mix their bands into another network's colours,
     and have a head for each pixel's spectrum."""
 
@@ -79,7 +79,7 @@ class Taught(Record):
     """The `--bands` that they were taught with, if the scene itself named none."""
 
 
-class WeightsInfo(Record):
+class WeightsInfo(Strict):
     format_version: int = FORMAT_VERSION
     model: ModelName
     options: dict[str, Any] = {}

@@ -1,4 +1,3 @@
-import csv
 import json
 from pathlib import Path
 
@@ -6,7 +5,7 @@ import geopandas
 import numpy as np
 import pytest
 from affine import Affine
-from helpers import CLASSES, landscape, saved_map, write_raster
+from helpers import CLASSES, csv_rows, landscape, saved_map, write_raster
 
 import rsmap
 from rsmap.accuracy.estimates import Sample
@@ -56,11 +55,9 @@ def test_olofsson_and_others_worked_example(command):
 
 
 def test_intervals_hold_the_truth_nineteen_times_in_twenty():
-    rng, hectares, shares = (
-        np.random.default_rng(0),
-        np.array([700, 250, 50]),
-        np.array([0.2, 0.5, 0.9]),
-    )
+    rng = np.random.default_rng(0)
+    hectares = np.array([700, 250, 50])
+    shares = np.array([0.2, 0.5, 0.9])
     sample = Sample(np.repeat([0, 1, 2], 100), hectares)
     estimates = np.array(
         [sample.total(rng.random(300) < shares[sample.strata]) for _ in range(2000)]
@@ -117,7 +114,7 @@ def test_a_filled_in_sample_corrects_the_areas(mapped, command):
     points.to_crs(4326).to_file("done.shp")
     status, printed, _ = command("assess", path.parent, "done.shp")
     assert (status, "1,200 points" in printed) == (0, True)
-    rows = list(csv.DictReader(Path("m_assessment/accuracy.csv").read_text().splitlines()))
+    rows = csv_rows("m_assessment/accuracy.csv")
     true_hectares = np.bincount(truth.ravel())[1:] / 100 / 0.9996**2
     for row, hectares in zip(rows[:2], true_hectares, strict=False):
         margin = float(row["estimated_ha_margin"])

@@ -1,6 +1,5 @@
 """Nothing is lost, and nothing is done twice."""
 
-import csv
 import json
 import shutil
 import sqlite3
@@ -12,7 +11,17 @@ import numpy as np
 import pystac
 import pytest
 import rasterio
-from helpers import CLASSES, colour_weights, landscape, read, shifted, statuses, write_scene
+from helpers import (
+    CLASSES,
+    colour_weights,
+    csv_rows,
+    full_disk,
+    landscape,
+    read,
+    shifted,
+    statuses,
+    write_scene,
+)
 from pystac.validation import JsonSchemaSTACValidator
 
 from rsmap.archive.destination import destination_at
@@ -47,8 +56,7 @@ def test_bad_scenes_are_listed_and_a_rerun_does_only_what_is_left(
     Path("in/old.SID").write_bytes(b"msid")
     words = "batch", "in", "-o", "out", "--weights", weights
     assert command(*words)[0] == 1
-    with Path("out/summary.csv").open() as file:
-        rows = {Path(row["scene"]).stem: row for row in csv.DictReader(file)}
+    rows = {Path(row["scene"]).stem: row for row in csv_rows("out/summary.csv")}
     assert [name for name, row in rows.items() if row["status"] == "done"] == list("ace")
     assert "empty" in rows["b"]["cause"]
     assert "gdal_translate" in rows["old"]["cause"]
@@ -157,13 +165,18 @@ def test_a_large_scene_resumes_where_it_stopped(batch, network, map_of):
     assert not list(Path("out").rglob("*.npz"))
 
 
-def test_repeated_disk_failures_stop_the_run(command, network, weights, monkeypatch):
-    def full_disk(*_):
-        raise OSError(28, "No space left on device")
+def test_damaged_files_stop_no_run_whatever_their_folder_is_called(batch):
+    Path("Forbidden City").mkdir()
+    for number in range(9):
+        Path(f"Forbidden City/{number}.tif").write_text("not a raster")
+    archive = batch("Forbidden City")
+    assert (statuses(archive), archive.stopped) == (["failed"] * 9, "")
 
+
+def test_repeated_disk_failures_stop_the_run(command, network, weights, monkeypatch):
     for number in range(30):
         write_scene(f"in/{number}.tif", landscape(30, 30))
-    monkeypatch.setattr("rsmap.export.write_areas", full_disk)
+    monkeypatch.setattr("rsmap.export.scene_files.write_areas", full_disk)
     status, _, notes = command("batch", "in", "-o", "out", "--weights", weights, "--workers", 1)
     assert status == 1
     assert "Stopped, since this kept happening: Cannot write" in notes
@@ -214,7 +227,7 @@ def test_what_would_fail_every_scene_is_refused_at_once(batch, scenes, options, 
         batch(scenes, **options)
 
 
-def test_the_catalogue_fits_the_published_schemas(batch, scenes, monkeypatch):
+def test_the_catalogue_fits_the_published_schemas(batch, scenes):
     batch(scenes)
     validator = JsonSchemaSTACValidator()
     for path in Path(pystac.__file__).parent.glob("extensions/json-schema/*/*.json"):

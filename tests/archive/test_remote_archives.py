@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -130,9 +131,8 @@ def test_a_static_catalogue_on_disk_and_on_a_server(batch, server):
         archive = batch(f"{root}/catalog.json", output=str(number), merge=False, **FILTERS)
         assert statuses(archive) == ["done", "failed", "done"]
     write_scene("a.tif", landscape(50, 50))
-    assert [
-        row.is_new for row in batch("stac/catalog.json", output="0", merge=False, **FILTERS).rows
-    ] == [1, 0, 0]
+    again = batch("stac/catalog.json", output="0", merge=False, **FILTERS)
+    assert [row.is_new for row in again.rows] == [1, 0, 0]
 
 
 def test_a_failed_read_is_a_failed_scene_and_a_replaced_file_is_a_change(batch, server):
@@ -181,7 +181,7 @@ def test_sources_and_results_on_s3(batch, s3, server, monkeypatch, map_of):
     with pytest.raises(OutputError, match="Another batch"):
         run()
     monkeypatch.setattr("rsmap.archive.destination.LEASE_SECONDS", 0.5)
-    threading.Event().wait(1.5)
+    time.sleep(1.5)
     archive = run()
     assert statuses(archive) == ["done"] * 2
     s3.get(archive.maps[0], "mosaic.tif")

@@ -49,9 +49,8 @@ def test_a_product_or_a_set_of_band_files_is_one_scene(batch, map_of, truth):
 
     mtl = next(Path("in/flat").glob("LC08*MTL.txt"))
     mtl.write_text(mtl.read_text().replace("30.0", "31.0"))
-    assert [
-        row.folder[:4] for row in batch("in", merge=False, polygons=False).rows if row.is_new
-    ] == ["LC08"]
+    again = batch("in", merge=False, polygons=False)
+    assert [row.folder[:4] for row in again.rows if row.is_new] == ["LC08"]
     assert stems(*Path("in/flat").iterdir()) == stems("in/*/*_MTL.txt") == stems("in/flat")
 
 

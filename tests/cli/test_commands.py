@@ -51,7 +51,7 @@ def text_file(name, text):
         (lambda: ["missing.tif"], "missing.tif does not exist"),
         (lambda: ["missing.zip"], "missing.zip does not exist"),
         (lambda: ["*.jp2"], "No file matches *.jp2"),
-        (lambda: truncated(), "cut.tif is damaged or cut short"),
+        (truncated, "cut.tif is damaged or cut short"),
         (lambda: truncated(driver="COG"), "cut.tif is damaged or cut short"),
         (lambda: text_file("empty.tif", ""), "empty.tif is empty or is not a raster"),
         (

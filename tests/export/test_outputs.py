@@ -8,7 +8,7 @@ import numpy as np
 import pystac
 import pytest
 import rasterio
-from helpers import CLASSES, colour_weights, landscape, read, write_scene
+from helpers import CLASSES, colour_weights, csv_rows, full_disk, landscape, read, write_scene
 
 import rsmap
 from rsmap.errors import OutputError
@@ -47,8 +47,7 @@ def test_the_files_of_the_contract_agree_with_each_other(classify, scene, weight
         ]
 
     polygons = geopandas.read_file(paths["polygons"], layer="landcover")
-    with paths["areas"].open() as file:
-        rows = list(csv.DictReader(file))
+    rows = csv_rows(paths["areas"])
     hectares = [float(row["area_ha"]) for row in rows[:4]]
     assert [row["class_name"] for row in rows] == [
         "forest",
@@ -70,9 +69,8 @@ def test_the_files_of_the_contract_agree_with_each_other(classify, scene, weight
     )
 
     item = pystac.Item.from_file(paths["item"])
-    assert {Path(asset.get_absolute_href()).name for asset in item.assets.values()} == NAMES - {
-        "scene_item.json"
-    }
+    listed = {Path(asset.get_absolute_href()).name for asset in item.assets.values()}
+    assert listed == NAMES - {"scene_item.json"}
     assert (item.ext.proj.code, item.ext.proj.shape) == ("EPSG:32632", [300, 400])
     assert item.properties["rsmap:version"] == rsmap.__version__
     assert item.properties["rsmap:weights_sha256"] == read_weights(weights).sha256
@@ -128,9 +126,8 @@ def test_class_names_stay_text(classify, scene, tmp_path):
     with paths["areas"].open(encoding="utf-8-sig") as file:
         assert [row[1] for row in csv.reader(file)][1:5] == ["'=1+1", *names[1:3], "'@x"]
     with sqlite3.connect(paths["polygons"]) as database:
-        assert {name for (name,) in database.execute("SELECT class_name FROM landcover")} == set(
-            names
-        )
+        stored = {name for (name,) in database.execute("SELECT class_name FROM landcover")}
+    assert stored == set(names)
     database.close()
 
 
@@ -178,11 +175,8 @@ def test_a_layer_that_the_user_added_is_never_lost(classify, scene):
 
 
 def test_a_failed_write_leaves_the_earlier_result_whole(classify, scene, monkeypatch):
-    def full_disk(*_):
-        raise OSError(28, "No space left on device")
-
     before = {path: path.read_bytes() for path in classify(scene).save("out").values()}
-    monkeypatch.setattr("rsmap.export.write_scene_item", full_disk)
+    monkeypatch.setattr("rsmap.export.scene_files.write_scene_item", full_disk)
     with pytest.raises(OutputError, match="Cannot write in out: No space left"):
         classify(scene, min_area=50).save("out", overwrite=True)
     assert {path: path.read_bytes() for path in Path("out").iterdir()} == before

@@ -1,29 +1,35 @@
 """A real QGIS opens the outputs. RSMAP_QGIS_PYTHON is the command of a Python that has it."""
 
 import json
-import os
-import shlex
 import subprocess
 from pathlib import Path
 
 import numpy as np
-import pytest
-from helpers import CLASSES, colour_weights, interior, landscape, read, saved_map, write_scene
+from helpers import (
+    CLASSES,
+    QGIS_PYTHON,
+    colour_weights,
+    headless_qgis,
+    interior,
+    landscape,
+    needs_qgis,
+    read,
+    saved_map,
+    write_scene,
+)
 from PIL import Image
 
 import rsmap
 
-QGIS_PYTHON = os.environ.get("RSMAP_QGIS_PYTHON")
 NAMES = ["forêt & bois", "<b>field</b>", "=town", 'l\'eau "douce"']
 
 
-pytestmark = pytest.mark.skipif(not QGIS_PYTHON, reason="RSMAP_QGIS_PYTHON is not set")
+pytestmark = needs_qgis
 
 
 def opened(*layers):
-    probe = [*shlex.split(QGIS_PYTHON), Path(__file__).with_name("qgis_probe.py"), "400", "300"]
-    headless = {"QT_QPA_PLATFORM": "offscreen", "QGIS_CUSTOM_CONFIG_PATH": str(Path.cwd())}
-    return json.loads(subprocess.check_output([*probe, *layers], env=os.environ | headless))
+    probe = [*QGIS_PYTHON, Path(__file__).with_name("qgis_probe.py"), "400", "300"]
+    return json.loads(subprocess.check_output([*probe, *layers], env=headless_qgis(Path.cwd())))
 
 
 def test_qgis_shows_change_and_a_form_for_check_points():

@@ -39,15 +39,10 @@ def test_polygons_in_any_format_and_crs(path, suffix, crs):
     found = rsmap.assess(path, f"labels.{suffix}")
     assert found.confusion.counts.tolist() == EXPECTED
     forest, field, town, _ = found.classes
-    assert (forest["users_accuracy"], field["producers_accuracy"]) == (
-        pytest.approx(2 / 3, 1e-5),
-        0.5,
-    )
-    assert (town["f1"], found.overall_accuracy_margin, "estimated_ha" in forest) == (
-        None,
-        None,
-        False,
-    )
+    assert forest["users_accuracy"] == pytest.approx(2 / 3, 1e-5)
+    assert field["producers_accuracy"] == 0.5
+    assert town["f1"] is found.overall_accuracy_margin is None
+    assert "estimated_ha" not in forest
 
 
 def test_untidy_labels_are_handled_and_named(path, caplog):
@@ -171,23 +166,15 @@ def test_what_is_not_a_map_is_refused(path, scene):
 
 
 def test_a_pair_does_not_part_classes_of_one_name(path):
-    assert (
-        rsmap.assess(
-            path, layer(SQUARES[:2], label=["forest"] * 2), match="field=forest"
-        ).overall_accuracy
-        == 1
-    )
+    reference = layer(SQUARES[:2], label=["forest"] * 2)
+    assert rsmap.assess(path, reference, match="field=forest").overall_accuracy == 1
 
 
 def test_classes_named_by_numbers_keep_them():
     classes = [LandClass(name=name, colour="#808080") for name in "1245"]
     reference = write_raster("ref.tif", np.array([0, 1, 2, 4, 5], np.uint8)[CODES])
-    assert (
-        rsmap.assess(
-            saved_map("m", CODES, classes=classes), reference, match="codes"
-        ).overall_accuracy
-        == 1
-    )
+    path = saved_map("m", CODES, classes=classes)
+    assert rsmap.assess(path, reference, match="codes").overall_accuracy == 1
 
 
 def test_ground_beyond_a_reference_is_not_its_class_0(path):

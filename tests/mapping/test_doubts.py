@@ -10,7 +10,7 @@ from helpers import (
     FOREST,
     TOWN,
     WHITE,
-    Scaling,
+    colour_weights,
     picture,
     weights_info,
     write_raster,
@@ -21,6 +21,7 @@ from rsmap.errors import SceneError
 from rsmap.mapping.water import PICTURE, water_evidence
 from rsmap.weights.familiar import colour_table
 from rsmap.weights.file import FAMILIAR, write_weights
+from rsmap.weights.info import Scaling
 
 
 @pytest.fixture
@@ -35,10 +36,8 @@ def test_a_result_says_when_its_ground_is_unfamiliar(classify, rural, command, c
     codes = np.full((224, 224), FOREST)
     assert classify(write_scene("known.tif", codes), weights=rural).warnings == []
     codes[:, 96:] = TOWN
-    printed = command("classify", write_scene("strange.tif", codes), "--weights", rural, "--json")[
-        1
-    ]
-    report = json.loads(printed)
+    strange = write_scene("strange.tif", codes)
+    report = json.loads(command("classify", strange, "--weights", rural, "--json")[1])
     (warning,) = report["warnings"]
     assert warning.startswith("57% of the mapped ground is unlike anything")
     assert caplog.text.count(warning) == 1
@@ -70,23 +69,15 @@ def test_weights_of_any_stretch_take_pictures_and_reflectance_alike(
     map_of, network, expected, truth
 ):
     scaling = Scaling(white=WHITE, mean=(0, 0, 0), std=(1, 1, 1), any_stretch=True)
-    write_weights(Path("satellite"), weights_info(scaling=scaling), {})
-    assert (
-        map_of(write_raster("s.tif", picture(truth)), weights="satellite") == expected
-    ).mean() > 0.999
+    satellite = colour_weights(Path("satellite"), scaling=scaling)
+    found = map_of(write_raster("s.tif", picture(truth)), weights=satellite)
+    assert (found == expected).mean() > 0.999
+    coarse = write_raster("l.tif", picture(truth), transform=CORNER @ Affine.scale(3))
     with pytest.raises(SceneError, match="--scale"):
-        map_of(
-            write_raster("l.tif", picture(truth), transform=CORNER @ Affine.scale(3)),
-            weights="satellite",
-        )
+        map_of(coarse, weights=satellite)
 
-    write_weights(
-        Path("flown"), weights_info(scaling=scaling.model_copy(update={"white": None})), {}
-    )
+    flown = colour_weights(Path("flown"), scaling=scaling.model_copy(update={"white": None}))
     network.chips.clear()
-    map_of(write_scene("r.tif", np.full((50, 50), FIELD)), weights="flown")
-    assert network.chips[0][:, 0, 0].tolist() == [
-        154,
-        129,
-        122,
-    ]  # 255 (reflectance / 0.4) ** (1 / 1.7)
+    map_of(write_scene("r.tif", np.full((50, 50), FIELD)), weights=flown)
+    # 255 (reflectance / 0.4) ** (1 / 1.7)
+    assert network.chips[0][:, 0, 0].tolist() == [154, 129, 122]

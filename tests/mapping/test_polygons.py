@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 import shapely
-from affine import Affine
-from helpers import landscape
+from helpers import CORNER, landscape
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
@@ -20,11 +19,10 @@ maps = arrays(
     elements=st.integers(0, 3),
     fill=st.nothing(),
 )
-PLACE = Affine(10, 0, 5e5, 0, -10, 55e5)
 
 
 def polygonise(codes, tile, tolerance=0.0):
-    grid = Grid(CRS(32632).to_wkt(), PLACE, *codes.shape)
+    grid = Grid(CRS(32632).to_wkt(), CORNER, *codes.shape)
     framed, pieces = np.pad(codes, 1), {}
     for box in grid.box.split(tile, tile):
         part = framed[box.grow(1).within(grid.box.grow(1))]
@@ -51,7 +49,7 @@ def check_exact(codes, tile):
     assert shapely.coverage_is_valid(found.geometry)
     assert len(found.geometry) == len(set(found.region_id)) == count_regions(codes)
     painted = rasterize(
-        zip(found.geometry, found.class_id, strict=True), codes.shape, transform=PLACE
+        zip(found.geometry, found.class_id, strict=True), codes.shape, transform=CORNER
     )
     assert np.array_equal(painted, codes)
     np.testing.assert_allclose(

@@ -93,21 +93,14 @@ def test_lace_1_to_3_sea():
 
 def test_lace_4_energy_by_the_batch_in_training_and_a_running_peak_after():
     lfe, batch = ready(Lfe(3, 5, (0, 90))), np.stack([features(3, 9), 3 * features(3, 9, 1)])
-    squares = sum(
-        np.stack(
-            [
-                ndimage.correlate1d(batch[:, c], line.weight[c], axis, mode="constant")
-                for c in range(3)
-            ],
-            1,
-        )
-        ** 2
-        for line, axis in zip(lfe.filters, (2, 1), strict=True)
-    )
-    energy, peak = (
-        np.sqrt(np.maximum(squares, 1e-6).mean((2, 3), keepdims=True) + 1e-5),
-        lfe.peak.item(),
-    )
+
+    def filtered(line, axis):
+        planes = zip(batch.swapaxes(0, 1), line.weight, strict=True)
+        return np.stack([ndimage.correlate1d(*own, axis, mode="constant") for own in planes], 1)
+
+    squares = filtered(lfe.filters[0], 2) ** 2 + filtered(lfe.filters[1], 1) ** 2
+    energy = np.sqrt(np.maximum(squares, 1e-6).mean((2, 3), keepdims=True) + 1e-5)
+    peak = lfe.peak.item()
     np.testing.assert_allclose(
         lfe.train()(torch.from_numpy(batch)), energy / energy.max(), rtol=1e-4
     )

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 import torch
-from helpers import TINY, landscape, picture, random_weights
+from helpers import TINY, landscape_chips, random_weights
 from torch.utils.flop_counter import FlopCounterMode
 
 import rsmap
@@ -98,7 +98,7 @@ def test_a_chips_scores_do_not_depend_on_its_batch_or_on_earlier_ones(name):
 @pytest.mark.parametrize("name", TINY)
 def test_the_compiled_back_end_gives_torchs_labels(name, tmp_path):
     weights = read_weights(random_weights(tmp_path / "w", model=name, options=TINY[name]))
-    chips = picture(landscape(224, 224))[None]
+    chips = landscape_chips(1)
     expected = load_scorer(weights)(torch.from_numpy(chips)).numpy()
     scores = CompiledBackend(weights, "fp32", 1).score(chips)
     np.testing.assert_allclose(scores, expected, atol=1e-3)
@@ -106,12 +106,13 @@ def test_the_compiled_back_end_gives_torchs_labels(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", TINY)
-@torch.no_grad()
-def test_every_ablation_changes_the_network(name):
+def test_every_ablation_changes_the_network_and_leaves_no_module_idle(name):
     whole = lively(name)(images(2))
     for option, values in ABLATIONS[name].items():
         for value in values:
-            ablated = lively(name, **{option: value})(images(2))
+            network = lively(name, **{option: value})
+            (ablated := network(images(2))).square().sum().backward()
+            assert all(p.grad is not None for p in network.parameters()), (option, value)
             assert ablated.shape == whole.shape
             assert not torch.equal(ablated, whole), (option, value)
 

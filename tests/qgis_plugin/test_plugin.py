@@ -2,8 +2,6 @@
 
 import configparser
 import json
-import os
-import shlex
 import shutil
 import subprocess
 import sys
@@ -12,15 +10,13 @@ from typing import get_args
 
 import pytest
 import rasterio
-from helpers import ROOT, SAMPLE, read, write_raster
+from helpers import QGIS_PYTHON, ROOT, SAMPLE, headless_qgis, needs_qgis, read, write_raster
 
 import rsmap
 from rsmap.choices import ModelName
 from rsmap.weights.registry import find_weights
 
-QGIS_PYTHON = shlex.split(os.environ.get("RSMAP_QGIS_PYTHON", ""))
 PLUGINS = "profiles/default/python/plugins"
-needs_qgis = pytest.mark.skipif(not QGIS_PYTHON, reason="RSMAP_QGIS_PYTHON is not set")
 
 
 def install(folder):
@@ -29,9 +25,7 @@ def install(folder):
     shutil.unpack_archive(folder / "rsmap_qgis.zip", folder / PLUGINS)
     (folder / "trap").mkdir()
     (folder / "trap" / "typer.py").write_text("raise SystemExit('QGIS leaked its PYTHONPATH')")
-    return os.environ | {
-        "QT_QPA_PLATFORM": "offscreen",
-        "QGIS_CUSTOM_CONFIG_PATH": str(folder),
+    return headless_qgis(folder) | {
         "PYTHONPATH": str(folder / "trap"),
         "RSMAP_COMMAND": shutil.which("rsmap", path=Path(sys.executable).parent),
     }
@@ -112,9 +106,8 @@ def test_qgis_process_runs_it_and_says_how_to_install_the_command(tmp_path):
     qgis_process("plugins", "enable", "rsmap_qgis")
     words = "run", "rsmap:classify_scene", "--json", "--", f"INPUT={SAMPLE}", "OUTPUT=out"
     assert "pip install" in qgis_process(*words, RSMAP_COMMAND="/nowhere/rsmap").stderr
-    results = json.loads(qgis_process(*words, "MAKE_POLYGONS=false", "MIN_AREA=5").stdout)[
-        "results"
-    ]
+    printed = qgis_process(*words, "MAKE_POLYGONS=false", "MIN_AREA=5").stdout
+    results = json.loads(printed)["results"]
     assert "POLYGONS" not in results
     assert (read(results["LANDCOVER"]) == rsmap.classify(SAMPLE, min_area=5).landcover).all()
 

@@ -7,7 +7,7 @@ from typing import get_args
 import numpy as np
 import pytest
 import torch
-from helpers import landscape, picture, random_weights
+from helpers import landscape_chips, random_weights
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -25,7 +25,7 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GP
 
 @pytest.fixture(scope="module")
 def chips():
-    return np.stack([picture(landscape(224, 224, seed=seed)) for seed in range(7)])
+    return landscape_chips(7)
 
 
 @pytest.fixture(scope="module")

@@ -1,14 +1,13 @@
 import numpy as np
 import pytest
 import torch
-from helpers import TINY_NETWORK, landscape, picture, random_weights
+from helpers import TINY_NETWORK, landscape_chips, random_weights
 from torch import nn
 
 from rsmap.models.int8 import FixedProduct, PolynomialGelu, TokenProduct, quantise
 from rsmap.models.trained import load_scorer
 from rsmap.runtime.compiled import CompiledBackend, ov
-from rsmap.training import ranges
-from rsmap.training.ranges import int8_tensors
+from rsmap.training.int8_layers import TRIAL_CHIPS, int8_tensors
 from rsmap.weights.file import read_weights, write_weights
 
 pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.trace")
@@ -21,7 +20,7 @@ LAYERS = {
 
 @pytest.fixture(scope="module")
 def chips():
-    return np.stack([picture(landscape(224, 224, seed=seed)) for seed in range(16)])
+    return landscape_chips(16)
 
 
 @pytest.fixture(scope="module")
@@ -74,7 +73,7 @@ def test_the_quick_gelu_is_close_however_large_its_input():
 
 def test_the_layers_that_are_chosen_spend_the_allowed_error(plain, chips):
     def odds(scorer):
-        return scorer.logits(torch.from_numpy(chips[: ranges.TRIAL_CHIPS])).detach()
+        return scorer.logits(torch.from_numpy(chips[:TRIAL_CHIPS])).detach()
 
     def error_with(allowed):
         chosen = int8_tensors(scorer := load_scorer(plain), chips, allowed)

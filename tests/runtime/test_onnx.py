@@ -5,7 +5,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from helpers import ROOT, TINY, landscape, picture, random_weights
+from helpers import ROOT, TINY, landscape_chips, random_weights
 
 from rsmap.models.trained import load_scorer
 from rsmap.weights.file import read_weights
@@ -18,7 +18,7 @@ def test_onnx_gives_torchs_probabilities_for_any_batch(command, model, head):
     weights = random_weights(Path("w"), model=model, options=TINY[model], head=head, temperature=2)
     assert command("export", weights, "-o", "w.onnx")[0] == 0
     session = onnxruntime.InferenceSession("w.onnx")
-    chips = np.stack([picture(landscape(224, 224, seed=seed)) for seed in range(3)])
+    chips = landscape_chips(3)
     expected = load_scorer(read_weights(weights))(torch.from_numpy(chips))
     for count in (1, 3):
         (found,) = session.run(["probabilities"], {"chips": chips[:count]})

@@ -121,7 +121,7 @@ def test_true_colour_is_read_by_its_name_or_its_scale(map_of, truth, expected):
     assert (map_of("s.tif", scale=0.0014) == expected).mean() > 0.99
 
 
-@pytest.mark.parametrize("scale", [10000 / 1e3, 1, 1e-9])
+@pytest.mark.parametrize("scale", [10, 1, 1e-9])
 def test_a_scale_that_gives_no_reflectance_is_refused(classify, scene, scale):
     with pytest.raises(SceneError, match=r"By --scale.*reflectances of about"):
         classify(scene, scale=scale)
@@ -243,10 +243,8 @@ def test_an_untagged_mask_with_soft_edges_is_not_infrared(truth, tmp_path):
 
 def test_8_bit_values_stored_as_16_bits_are_a_picture(map_of, truth, tmp_path):
     weights = picture_weights(tmp_path / "w")
-    narrow, wide = (
-        write_raster("a.tif", picture(truth)),
-        write_raster("b.tif", picture(truth).astype("u2")),
-    )
+    narrow = write_raster("a.tif", picture(truth))
+    wide = write_raster("b.tif", picture(truth).astype("u2"))
     assert np.array_equal(map_of(wide, weights=weights), map_of(narrow, weights=weights))
 
 
@@ -301,8 +299,9 @@ def test_names_that_only_count_the_bands_are_no_band_numbers(classify, truth):
         ("clip_LE07_stack.tif", ("B01", "B02", "B03", "B04")),
         ("s.tif", ("Band_1", "Band 2", "band3", "Layer_4")),
     ):
-        bands = classify(write_raster(path, pixels, names=names, scale=1e-4)).findings[-5].value
-        assert bands == "red={2}, green={1}, blue={0}, nir={3}".format(*names)
+        findings = classify(write_raster(path, pixels, names=names, scale=1e-4)).findings
+        expected = "red={2}, green={1}, blue={0}, nir={3} (".format(*names)
+        assert finding(findings, "bands").startswith(expected)
 
 
 def test_colour_tags_win_over_a_sensors_usual_order(classify, truth):

@@ -148,10 +148,8 @@ def test_footprints_are_split_at_the_antimeridian(classify, truth, crs, transfor
     )
     item = json.loads(paths["item"].read_text())
     assert item["bbox"][0] > 179.9 > -179.9 > item["bbox"][2]
-    footprint, polygons = (
-        shapely.geometry.shape(item["geometry"]),
-        geopandas.read_file(paths["polygons"]),
-    )
+    footprint = shapely.geometry.shape(item["geometry"])
+    polygons = geopandas.read_file(paths["polygons"])
     for geometry in (footprint, polygons.geometry.to_numpy()):
         west, _, east, _ = shapely.bounds(shapely.get_parts(geometry)).T
         assert shapely.is_valid(geometry).all()

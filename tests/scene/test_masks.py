@@ -60,10 +60,8 @@ def test_a_collar_is_nodata_with_no_false_class_along_it(classify, tmp_path, pix
         weights = picture_weights(tmp_path / "w", ground_size=5)
         scene = write_raster("s.tif", pixels, transform=CORNER @ Affine.scale(0.5), **settings)
     else:
-        weights, scene = (
-            colour_weights(tmp_path / "w"),
-            write_raster("s.tif", pixels, scale=1e-4, **settings),
-        )
+        weights = colour_weights(tmp_path / "w")
+        scene = write_raster("s.tif", pixels, scale=1e-4, **settings)
     result = classify(scene, weights=weights, simplify=0)
     assert np.array_equal(result.landcover, KEPT * FIELD)
     assert len(np.unique(result.confidence.to_numpy()[KEPT])) == 1
@@ -125,15 +123,10 @@ def with_quality(name, values):
 def test_quality_bands_mask_cloud_shadow_and_snow(classify, name, clear, cloud, snow, nodata):
     scene = with_quality(name, clear + cloud + snow + nodata)
     result = classify(scene)
-    assert result.landcover[0, ::20].values.tolist() == [FIELD] * len(clear) + [0] * len(
-        cloud + snow + nodata
-    )
-    stripes = result.areas().set_index("class_name").area_ha / 10
-    assert stripes[["cloud", "snow", "nodata"]].round().tolist() == [
-        len(cloud),
-        len(snow),
-        len(nodata),
-    ]
+    expected = [FIELD] * len(clear) + [0] * len(cloud + snow + nodata)
+    assert result.landcover[0, ::20].values.tolist() == expected
+    stripes = (result.areas().set_index("class_name").area_ha / 10).round()
+    assert [stripes.cloud, stripes.snow, stripes.nodata] == [len(cloud), len(snow), len(nodata)]
     assert (classify(scene, clouds="off").landcover[0, ::20] == 0).sum() == len(nodata)
 
 

@@ -13,6 +13,7 @@ from helpers import (
     interior,
     landscape,
     layer,
+    mapped,
     matches,
     picture,
     random_weights,
@@ -44,9 +45,8 @@ def named(path, codes, order=range(5), **settings):
 def drawn(codes=TRUTH, each=4, shape=lambda x, y: shapely.box(x - 3, y - 3, x + 3, y + 3)):
     rng, shapes, labels = np.random.default_rng(0), [], []
     for code in range(1, 5):
-        for row, column in rng.permutation(np.argwhere(interior(codes, 4) & (codes == code)))[
-            :each
-        ]:
+        inside = np.argwhere(interior(codes, 4) & (codes == code))
+        for row, column in rng.permutation(inside)[:each]:
             shapes.append(shape(column + 0.5, row + 0.5))
             labels.append(code)
     return layer(shapes, 4326, kind=[CLASSES[code - 1].name for code in labels], id=labels)
@@ -54,7 +54,7 @@ def drawn(codes=TRUTH, each=4, shape=lambda x, y: shapely.box(x - 3, y - 3, x + 
 
 @pytest.fixture(scope="module")
 def start(tmp_path_factory):
-    return random_weights(tmp_path_factory.mktemp("start") / "start", cloud_output=False)
+    return random_weights(tmp_path_factory.mktemp("start") / "start")
 
 
 @pytest.fixture(scope="module")
@@ -62,10 +62,6 @@ def taught(tmp_path_factory, start):
     folder = tmp_path_factory.mktemp("taught")
     rsmap.teach(named(folder / "scene.tif", TRUTH), drawn(), folder / "w", weights=start)
     return folder / "w"
-
-
-def mapped(scene, weights, **options):
-    return rsmap.classify(scene, weights=weights, **options).landcover.to_numpy()
 
 
 def test_another_scene_with_its_bands_in_another_order(taught):

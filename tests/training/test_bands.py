@@ -6,9 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import rasterio
-from helpers import class_folders, reflectance, tiny_recipe, write_raster
+from helpers import class_folders, mapped, reflectance, tiny_recipe, write_raster
 
-import rsmap
 from rsmap.errors import SceneError
 from rsmap.training import loop
 from rsmap.training.reader import read_bands
@@ -32,10 +31,6 @@ def trained(folder, data=None, **settings):
     images = class_folders(folder / "data", suffix=".tif", write=partial(write_five, **settings))
     recipe = read_recipe(tiny_recipe(folder / "r.toml"), {"data": data or {}})
     return loop.train(images, folder / "w", recipe), folder / "w"
-
-
-def mapped(scene, weights, **options):
-    return rsmap.classify(scene, weights=weights, **options).landcover.to_numpy()
 
 
 @pytest.fixture(scope="module")

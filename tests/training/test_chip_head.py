@@ -1,4 +1,3 @@
-import csv
 import json
 import math
 from pathlib import Path
@@ -6,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, class_folders, picture, tiny_recipe, write_raster
+from helpers import ROOT, class_folders, csv_rows, interrupt_at, picture, tiny_recipe, write_raster
 
 import rsmap
 from rsmap.errors import OptionError, TrainingError
@@ -34,22 +33,18 @@ def test_trained_weights_map_squares_of_the_stated_size(command):
     found = rsmap.classify(scene, weights="mine.safetensors").landcover.to_numpy()
     by_name = np.array([0, 2, 1, 3, 4])  # the folders' order has field before forest
     assert np.array_equal(found, np.kron(by_name[squares], np.ones((64, 64))))
-    curves = list(csv.DictReader(Path("mine_curves.csv").read_text().splitlines()))
+    curves = csv_rows("mine_curves.csv")
     assert [row["step"] for row in curves if row["validation_accuracy"]] == ["7", "14", "21"]
     assert Path("mine_curves.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_an_augmented_run_resumes_exactly_and_only_on_its_own_images(monkeypatch):
-    def interrupt(_stage, done, _total):
-        if done == 8:
-            raise KeyboardInterrupt
-
     monkeypatch.setattr(steps, "CHECKPOINT_SECONDS", 0)
     more = 'augment = { flip = "both", rotate = 45, random_operations = 2, erase = 0.5 }'
     recipe, data = read_recipe(tiny_recipe(epochs=1.5, more=more), SIZE), class_folders("data")
     loop.train(data, Path("whole"), recipe, device="cpu")
     with pytest.raises(KeyboardInterrupt):
-        loop.train(data, Path("resumed"), recipe, device="cpu", progress=interrupt)
+        loop.train(data, Path("resumed"), recipe, device="cpu", progress=interrupt_at(8))
     with pytest.raises(TrainingError, match="other images"):
         loop.train(class_folders("new/data", seed=1), Path("resumed"), recipe, device="cpu")
     loop.train(data, Path("resumed"), recipe, device="cpu")
@@ -102,11 +97,11 @@ def test_lace_nets_rates_follow_its_paper():
     recipe = read_recipe(ROOT / "workflows/papers/lace_net.toml", changes)
     run = Run(plan_training(class_folders("data"), recipe), "cpu", "fp32")
     rate_of = {id(p): group for group in run.optimiser.param_groups for p in group["params"]}
-    block, trunk = (rate_of[id(run.trained[n])] for n in ("encoder.lace.gain", "head.score.weight"))
+    block, rest = (rate_of[id(run.trained[n])] for n in ("encoder.lace.gain", "head.score.weight"))
     for step in range(50):
         cosine = 0.01 + 0.99 * (1 + math.cos(math.pi * (step - 3) / 47)) / 2
         share = 0.001 + 0.999 * step / 3 if step < 3 else cosine
-        assert (trunk["lr"], block["lr"]) == pytest.approx((1.25e-4 * share, 2.5e-4 * share))
+        assert (rest["lr"], block["lr"]) == pytest.approx((1.25e-4 * share, 2.5e-4 * share))
         run.optimiser.step()
         run.rates.step()
 
@@ -115,7 +110,7 @@ def test_the_loss_of_a_chip_is_smoothed_cross_entropy():
     recipe = read_recipe(ROOT / "workflows/papers/fs_lmffnet.toml")
     logits, labels = torch.randn(5, 7), torch.tensor([0, 3, 6, 3, 1])
     shares = torch.eye(7)[labels][..., None, None]
-    found = cell_loss(logits[..., None, None], shares, torch.empty(5, 0, 3), recipe)
+    found = cell_loss(logits[..., None, None], shares, torch.empty(5, 0, 4), recipe)
     expected = torch.nn.functional.cross_entropy(logits, labels, label_smoothing=0.1)
     torch.testing.assert_close(found, expected)
 
@@ -141,7 +136,7 @@ def test_flips_and_turns_give_all_eight_views_and_erasing_leaves_the_mean():
 PAPER_RECIPES = [*ROOT.glob("workflows/papers/*.toml"), *ROOT.glob("workflows/short/*.toml")]
 
 
-@pytest.mark.parametrize("path", sorted(PAPER_RECIPES), ids=str)
+@pytest.mark.parametrize("path", sorted(PAPER_RECIPES), ids=lambda p: f"{p.parent.name}-{p.stem}")
 def test_each_papers_recipe_builds_its_own_network(path):
     recipe = read_recipe(path)
     assert (recipe.model, recipe.head, recipe.data.train_share) == (path.stem, "chip", 0.8)

@@ -1,4 +1,3 @@
-import csv
 import json
 import runpy
 import shutil
@@ -7,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ROOT, class_folders, colour_weights, tiny_recipe
+from helpers import ROOT, class_folders, colour_weights, csv_rows, tiny_recipe
 from PIL import Image
 from sklearn import metrics
 
@@ -41,10 +40,6 @@ def evaluate(command, trained):
     return run
 
 
-def table(path):
-    return list(csv.DictReader(Path(path).read_text("utf-8-sig").splitlines()))
-
-
 def test_the_figures_are_scikit_learns():
     rng = np.random.default_rng(0)
     true = rng.integers(0, 5, 300)
@@ -66,9 +61,9 @@ def test_only_the_recorded_test_images_are_scored_under_any_names(evaluate, trai
         path.rename(path.with_stem(f"x{9 - int(path.stem)}"))
     summary = evaluate("data")
     assert (summary["images"], summary["overall_accuracy"]) == (8, 1)
-    scored = {Path(row["image"]) for row in table("w0_evaluation/predictions.csv")}
+    scored = {Path(row["image"]) for row in csv_rows("w0_evaluation/predictions.csv")}
     assert scored == {i.path.with_stem(f"x{9 - int(i.path.stem)}") for i in test}
-    assert table("w0_evaluation/confusion.csv")[2]["town"] == "2"
+    assert csv_rows("w0_evaluation/confusion.csv")[2]["town"] == "2"
     assert Image.open("w0_evaluation/confusion.png").width > 400
     counts = [
         evaluate("data", "--split", part)["images"] for part in ("validation", "train", "all")
@@ -108,7 +103,7 @@ def test_repeats_give_a_mean_and_a_deviation(evaluate, trained):
     assert first > second
     assert summary["overall_accuracy"] == pytest.approx((first + second) / 2)
     assert summary["overall_accuracy_std"] == pytest.approx((first - second) / 2**0.5)
-    macro = table("w0_evaluation/metrics.csv")[-1]
+    macro = csv_rows("w0_evaluation/metrics.csv")[-1]
     assert float(macro["recall_std"]) == pytest.approx(summary["overall_accuracy_std"])
 
 
@@ -137,7 +132,7 @@ def test_the_comparison_trains_repeats_and_tabulates(monkeypatch, capsys, traine
     monkeypatch.setattr(sys, "argv", ["compare.py", *map(str, words)])
     monkeypatch.setattr("logging.Logger.addHandler", lambda *_: None)
     runpy.run_path(ROOT / "workflows" / "compare.py", run_name="__main__")
-    (row,) = table("out/comparison.csv")
+    (row,) = csv_rows("out/comparison.csv")
     assert (row["runs"], row["accuracy"], row["published"]) == ("2", "100.00", "12.30")
     assert "12.30" in capsys.readouterr().out
     sys.argv += ["--train-share", "0.5"]

@@ -1,11 +1,10 @@
-import csv
 import json
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from helpers import TINY, class_folders, landscape, picture, random_weights, tiny_recipe
+from helpers import TINY, class_folders, csv_rows, landscape, picture, random_weights, tiny_recipe
 from PIL import Image
 
 from rsmap.models.trained import load_scorer
@@ -44,7 +43,7 @@ def test_the_command_draws_held_out_images_and_their_features(command):
     report = json.loads(command("explain", data, "--weights", "w", "--json")[1])
     assert [shown["class"] for shown in report["images"]] == ["field", "forest", "town", "water"]
     assert all(Image.open(name).width > 500 for name in report["files"][:2])
-    rows = list(csv.DictReader(Path(report["files"][2]).read_text().splitlines()))
+    rows = csv_rows(report["files"][2])
     points = np.array([(row["x"], row["y"]) for row in rows], float)
     nearest = np.linalg.norm(points - points[:, None], axis=2).argsort(1)[:, 1]
     assert [rows[other]["class"] for other in nearest] == [row["class"] for row in rows]

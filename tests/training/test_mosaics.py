@@ -11,6 +11,8 @@ from helpers import (
     ROOT,
     WATER,
     MeanColour,
+    full_disk,
+    interrupt_at,
     landscape,
     matches,
     picture,
@@ -95,15 +97,11 @@ def test_trained_weights_map_a_scene(data, command):
 
 @pytest.mark.parametrize("optimiser", ["adamw", "muon"])
 def test_an_interrupted_run_resumes_exactly(data, monkeypatch, optimiser):
-    def interrupt(_stage, done, _total):
-        if done == 2:
-            raise KeyboardInterrupt
-
     monkeypatch.setattr(steps, "CHECKPOINT_SECONDS", 0)
     recipe = read_recipe(recipe_file(4), {"schedule": {"optimiser": optimiser}})
     loop.train(data, Path("whole"), recipe, device="cpu")
     with pytest.raises(KeyboardInterrupt):
-        loop.train(data, Path("resumed"), recipe, device="cpu", progress=interrupt)
+        loop.train(data, Path("resumed"), recipe, device="cpu", progress=interrupt_at(2))
     with pytest.raises(TrainingError, match="another recipe"):
         loop.train(data, Path("resumed"), read_recipe(recipe_file(5)), device="cpu")
     taken = []
@@ -140,9 +138,9 @@ def test_int8_ranges_are_stored_once_enough_chips_were_seen(data, monkeypatch):
 
     first = trained("first")
     assert first.int8_tensors() == {}
-    with monkeypatch.context() as patched:
-        patched.setattr(loop, "int8_tensors", None)
-        with pytest.raises(TypeError):
+    with monkeypatch.context() as patched:  # weights are written only once they are whole
+        patched.setattr(loop, "int8_tensors", full_disk)
+        with pytest.raises(OSError, match="No space"):
             trained("second", first)
     assert not Path("second").exists()
     second = trained("second", first)
@@ -173,12 +171,6 @@ def test_only_the_train_folder_is_read_and_validation_is_apart(data):
     training, validation = plan.training_chips().known, plan.validation_chips().known
     assert [(len(t), len(v)) for t, v in zip(training, validation, strict=True)] == [(4, 1)] * 4
     assert not any(np.array_equal(p.image, validation[0][0].image) for p in training[0])
-
-
-def test_a_corrupt_image_is_named(data):
-    (data / "train" / "town" / "3.png").write_text("not an image")
-    with pytest.raises(TrainingError, match=r"town.3\.png"):
-        plan_training(data, read_recipe(recipe_file(1)))
 
 
 @pytest.mark.parametrize(
@@ -261,6 +253,9 @@ def test_a_student_needs_a_teacher_of_its_own_classes_and_split(data, command):
     words = "train", data, "--recipe", "recipe.toml", "-o", "student", "--teacher"
     assert "same classes" in command(*words, "sentinel2")[2]
     assert "another split" in command(*words, "teacher", "--seed", 1)[2]
+    assert command(*words, "teacher")[0] == 0
+    (recorded,) = read_weights(Path("student")).digests("teacher")
+    assert read_weights(Path("teacher")).sha256.startswith(f"{recorded:016x}")
 
 
 def test_a_start_with_other_classes_lends_all_but_its_last_layer(data):

@@ -40,9 +40,9 @@ class SqueezeExcite(nn.Module):
 class CoordinateAttention(nn.Module):
     """A weight for each channel's rows, and one for its columns."""
 
-    def __init__(self, channels: int, reduction: int = 32) -> None:
+    def __init__(self, channels: int) -> None:
         super().__init__()
-        hidden = max(8, channels // reduction)
+        hidden = max(8, channels // 32)
         self.mix = conv_norm(channels, hidden).append(nn.Hardswish())
         self.rows = nn.Conv2d(hidden, channels, 1)
         self.columns = nn.Conv2d(hidden, channels, 1)

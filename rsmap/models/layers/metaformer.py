@@ -22,14 +22,14 @@ class MapNorm(nn.LayerNorm):
 class MetaFormerBlock(nn.Module):
     """x + mixer(norm(x)), then x + MLP(norm(x)), on (batch, channels, rows, columns)."""
 
-    def __init__(self, channels: int, mixer: nn.Module, mlp_ratio: int = 4) -> None:
+    def __init__(self, channels: int, mixer: nn.Module) -> None:
         super().__init__()
         self.mixer = nn.Sequential(MapNorm(channels), mixer)
         self.mlp = nn.Sequential(
             nn.LayerNorm(channels),
-            nn.Linear(channels, channels * mlp_ratio),
+            nn.Linear(channels, 4 * channels),
             nn.GELU(),
-            nn.Linear(channels * mlp_ratio, channels),
+            nn.Linear(4 * channels, channels),
         )
 
     def forward(self, x: Tensor) -> Tensor:

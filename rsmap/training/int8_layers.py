@@ -1,4 +1,4 @@
-"""Which layers can run in int8 without changing the map, and the ranges of their inputs."""
+"""Which layers can run in int8 without changing the map, and in which form."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
