@@ -39,14 +39,14 @@ def batch(program: tuple, scenes: Path, *options: str) -> tuple[Run, int]:
 
 def rate(folder: Path, count: int, side: int) -> None:
     measure(*REAL, "classify", SAMPLE, "-o", folder / "warm")
-    large = mirrored_scene(folder / "large.tif", SENTINEL2_TILE // 2, **TILED)
+    large = mirrored_scene(folder / "large.tif", SENTINEL2_TILE, **TILED)
     one = measure(*REAL, "classify", large, "-o", folder / "one", "--json")
     alone = json.loads(one.printed)["chips"] / one.seconds
-    print(f"classify, one large scene: {alone:.1f} chips a second")
+    print(f"classify, a tile: {alone:.1f} chips a second")
     share = one.seconds / measure(sys.executable, "-c", API, large, folder / "api").seconds
-    print(f"the Python API, that scene: {share * alone:.1f}, or {share:.0%}")
+    print(f"the Python API, that tile: {share * alone:.1f}, or {share:.0%}")
     small = small_scenes(folder / "small", count, side)
-    for name, scenes in (("that scene", large), (f"{count} of {side} pixels", small)):
+    for name, scenes in (("that tile", large), (f"{count} of {side} pixels", small)):
         run, chips = batch(REAL, scenes)
         print(f"batch, {name}: {chips / run.seconds:.1f}, or {chips / run.seconds / alone:.0%}")
 

@@ -72,18 +72,19 @@ class Mosaic(TiledMap):
     def _vote(self, index: Index) -> Voted:
         tile = self.tiles[index]
         count = np.zeros(tile.shape, np.uint16)
-        votes: dict[int, np.ndarray] = defaultdict(lambda: np.zeros(tile.shape, np.uint32))
+        dtype = np.min_scalar_type(100 * len(self._members[index]))
+        votes: dict[int, np.ndarray] = defaultdict(lambda: np.zeros(tile.shape, dtype))
         for member, box in self._members[index]:
             part = box.clip(tile)
             codes, confidence = (self._read(address, part) for address in member[1:])
             at, weight = part.within(tile), confidence.clip(1, 100)
+            count[at] += (codes > 0) & (codes <= len(self.classes))
             for code in range(1, min(len(self.classes), int(codes.max())) + 1):
                 if (own := codes == code).any():
                     votes[code][at] += weight * own
-                    count[at] += own
-        codes, most = np.zeros(tile.shape, np.uint8), np.zeros(tile.shape, np.uint32)
+        codes, most = np.zeros(tile.shape, np.uint8), np.zeros(tile.shape, dtype)
         for code in sorted(votes):
-            codes[votes[code] > most] = code
+            np.copyto(codes, code, where=votes[code] > most)
             np.maximum(most, votes[code], out=most)
         # Observations of another class count as no confidence in this one.
         confidence = np.ceil(most.astype(np.float32) / np.maximum(count, 1)).astype(np.uint8)

@@ -1,8 +1,9 @@
 """The second stage: blend the chips' cells, and give each pixel its class and confidence."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from rsmap.chips import Index
@@ -48,21 +49,16 @@ def label_tile(job: Job, tile: Box, blocks: Mapping[Index, ScoredBlock]) -> Labe
     cells = Box.of(down.span, across.span)
     to_columns = taps_matrix(across, cells.left, cells.shape[1])
     to_rows = taps_matrix(down, cells.top, cells.shape[0])
-    wide = [
-        np.ascontiguousarray((to_columns @ p.T).T)
-        for p in _with_sums(job, _blend(job, cells, blocks))
-    ]
+    sums_and_outputs = _after_sums(job, _blend(job, cells, blocks))
+    wide = [np.ascontiguousarray((to_columns @ plane.T).T) for plane in sums_and_outputs]
     evidence = _pixel_evidence(job, tile)
     for top in range(0, tile.shape[0], STRIP_ROWS):
         strip = slice(top, top + STRIP_ROWS)
         if valid[strip].any():
-            rows = to_rows[strip]
-            planes = [rows @ plane for plane in wide]
+            # Each is enlarged only as it is used, so that it is still in the cache.
+            planes: Iterator[np.ndarray] = map(to_rows[strip].dot, wide)
             if evidence is not None and job.info.taught:
-                logits = spectra.combined(planes[: len(evidence)], evidence[:, strip])
-                planes[: len(evidence)] = (
-                    spectra.softmax(logits / job.info.taught.temperature) * planes[-2]
-                )
+                planes = _with_evidence(planes, evidence[:, strip], job.info.taught.temperature)
             found = _decide(job, planes, cues[strip])
             for out, values in zip(labels, found, strict=True):
                 np.copyto(out[strip], values, where=valid[strip])
@@ -100,22 +96,31 @@ def _blend(job: Job, cells: Box, blocks: Mapping[Index, ScoredBlock]) -> np.ndar
     return total / np.maximum(weight, 1e-30)
 
 
-def _with_sums(job: Job, planes: np.ndarray) -> list[np.ndarray]:
-    """The planes, then the sums of the land and the water classes: cheaper on cells than pixels."""
+def _after_sums(job: Job, planes: np.ndarray) -> list[np.ndarray]:
+    """The sums of the land and the water classes, cheaper on cells than pixels; then the planes."""
     sums = [np.zeros_like(planes[0]), np.zeros_like(planes[0])]
     for plane, land in zip(planes, job.info.classes, strict=False):
         sums[land.water] += plane
-    return [*planes, *sums]
+    return [*sums, *planes]
 
 
-def _decide(job: Job, planes: list[np.ndarray], cues: np.ndarray) -> Labels:
-    odds = ODDS_BY_CUE[cues]
-    land, water = planes[-2:]
+def _with_evidence(
+    planes: Iterator[np.ndarray], evidence: np.ndarray, temperature: float
+) -> Iterator[np.ndarray]:
+    land, water, *outputs = planes
+    logits = spectra.combined(outputs[: len(evidence)], evidence)
+    classes = spectra.softmax(logits / temperature) * land
+    return iter([land, water, *classes, *outputs[len(evidence) :]])
+
+
+def _decide(job: Job, planes: Iterator[np.ndarray], cues: np.ndarray) -> Labels:
+    odds = cv2.LUT(cues, ODDS_BY_CUE)
+    land, water = next(planes), next(planes)
     clear = land + water * odds
     # Positive floats sort as their bits do. With the class in the last byte, one running maximum
     # finds both the best probability and its class, several times faster than argmax.
     best = np.zeros(cues.shape, np.int32)
-    for code, (plane, entry) in enumerate(zip(planes, job.info.classes, strict=False), 1):
+    for code, (entry, plane) in enumerate(zip(job.info.classes, planes, strict=False), 1):
         if entry.water:
             plane *= odds
         bits = plane.view(np.int32)
@@ -123,8 +128,9 @@ def _decide(job: Job, planes: list[np.ndarray], cues: np.ndarray) -> Labels:
         bits -= code
         np.maximum(best, bits, out=best)
     codes = CODE_BITS - best.astype(np.uint8)
-    confidence = np.rint(100 * best.view(np.float32) / np.maximum(clear, 1e-30)).clip(1, 100)
+    confidence = cv2.divide(best.view(np.float32), clear + 1e-30, scale=100, dtype=cv2.CV_8U)
+    confidence = confidence.clip(1, 100)
     if job.finds_cloud:
-        cloud = planes[len(job.info.classes)] > land + water
+        cloud = next(planes) > land + water
         codes[cloud], confidence[cloud] = CLOUD, 0
-    return Labels(codes, confidence.astype(np.uint8))
+    return Labels(codes, confidence)

@@ -51,7 +51,7 @@ def tile_polygons(
     """`framed` is the codes, with one more pixel on each side; `tolerance` is in pixels."""
     if not confidence.any():
         return None
-    codes = (framed * is_class(framed)).astype(np.int16)
+    codes = framed * is_class(framed)
     runs = Runs.of(codes[1:-1, 1:-1])
     of_run = runs.regions()
     region_codes = np.zeros(of_run.max() + 1, np.uint8)
@@ -61,6 +61,7 @@ def tile_polygons(
     pieces = np.pad(runs.paint(piece_of[of_run]), 1, constant_values=-1)
 
     # The frame keeps its own changes of class, where the next tile needs a vertex.
+    codes = codes.astype(np.int16)
     codes[[0, -1]] += 256
     codes[1:-1, [0, -1]] += 256
     borders = Borders(codes)
@@ -143,7 +144,8 @@ def _link_rims(
         for (nodes, codes), earlier in zip(sides, before, strict=False):
             if earlier is not None:
                 same = (codes == earlier[1]) & (codes > 0)
-                links.append(np.unique([nodes[same], earlier[0][same]], axis=1))
+                pairs = np.array([nodes[same], earlier[0][same]])
+                links.append(pairs[:, np.diff(pairs, prepend=-1).any(0)])
         facing[(row + 1, column), 0], facing[(row, column + 1), 1] = sides[2:]
         on_rim[row, column] = pieces, count + np.arange(len(pieces))
         vertices.append(rim.vertices[pieces])
