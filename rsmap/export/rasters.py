@@ -18,6 +18,8 @@ from rsmap.grid import Box, Grid
 
 WRITE_CACHE_BYTES = 64 << 20
 """Tiles are written in order, so GDAL's larger cache for reading would only hold memory."""
+WORTH_THREADS = 1 << 22
+"""Pixels."""
 
 Tiles = Iterable[tuple[Box, np.ndarray]]
 """Those that are left out, or all 0, are nodata."""
@@ -73,9 +75,10 @@ def _write_cog(
     if options["resampling"] == "nearest":  # codes shrink tenfold at little cost; confidence not
         layout |= {"compress": "zstd", "zstd_level": 1}
     profile = "GTiff", grid.width, grid.height, 1, grid.wkt, grid.transform, dtype, 0
+    threads = "ALL_CPUS" if grid.width * grid.height > WORTH_THREADS else "1"
     windows = {}
     try:
-        with rasterio.Env(GDAL_NUM_THREADS="ALL_CPUS"):
+        with rasterio.Env(GDAL_NUM_THREADS=threads):
             with rasterio.open(draft, "w", *profile, **layout) as raster:
                 describe(raster)
                 for box, pixels in tiles:

@@ -7,13 +7,14 @@ import sys
 import tarfile
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from rsmap.errors import SceneError
 
+SMALL_BYTES = 2 << 20
 RETRIES = 4
 RETRY_SECONDS = 0.5
 TIMEOUT_SECONDS = 60
@@ -62,7 +63,7 @@ def gdal_path(address: str) -> str:
 def gdal_settings(address: str) -> dict[str, Any]:
     """GDAL's settings for a file. Those that the user has set in the environment win."""
     settings: dict[str, Any] = {
-        "GDAL_NUM_THREADS": "ALL_CPUS",
+        "GDAL_NUM_THREADS": "1" if _is_small_tiff(address) else "ALL_CPUS",
         "CPL_VSIL_GZIP_WRITE_PROPERTIES": "NO",
     }
     if is_remote(address):
@@ -83,6 +84,13 @@ def gdal_settings(address: str) -> dict[str, Any]:
             "AWS_VIRTUAL_HOSTING": "FALSE",
         }
     return {name: value for name, value in settings.items() if name not in os.environ}
+
+
+def _is_small_tiff(address: str) -> bool:
+    """Threads cost such a file more than they save."""
+    with suppress(OSError):
+        return address.lower().endswith(".tif") and Path(address).stat().st_size < SMALL_BYTES
+    return False
 
 
 def list_files(address: str) -> list[str] | None:
