@@ -77,12 +77,12 @@ class CompiledBackend:
 
 def _checked(precision: Precision, weights: Weights, abilities: list[str]) -> Precision:
     """The precision to run in: by default the fastest that keeps the map."""
-    has_ranges = bool(weights.int8_tensors())
+    has_int8 = bool(weights.int8_tensors())
     if precision == "auto":
-        if has_ranges and platform.machine().lower() in ("x86_64", "amd64"):
+        if has_int8 and platform.machine().lower() in ("x86_64", "amd64"):
             return "int8"
         return "bf16" if "BF16" in abilities else "fp32"
-    if precision == "int8" and not has_ranges:
+    if precision == "int8" and not has_int8:
         raise OptionError(
             f"--precision int8 needs activation ranges, and {weights.path.name} holds none. "
             "Leave out --precision."
