@@ -87,16 +87,10 @@ class Pipeline(TiledMap):
         for block in self.job.plan.blocks:
             add("scores", partial(self._sum_up_block, cluster), block)
         for index, tile in self.tiles.items():
-            blocks = self.job.plan.blocks_under(tile)
-            scored = [self.key("scores", block) for block in blocks]
+            blocks = [self.key("scores", block) for block in self.job.plan.blocks_under(tile)]
             around = self.tiles_under(tile.grow(HALOS[-1]))
             labelled = [self.key("labels", other) for other in around]
-            add(
-                "labels",
-                partial(_in_turn, partial(self._label_unless_blank, blocks)),
-                index,
-                *scored,
-            )
+            add("labels", partial(_in_turn, self._label_unless_blank), index, *blocks)
             add("map", partial(_in_turn, self.measure), index, *labelled)
             if polygons:
                 neighbours = [self.key("map", other) for other in around]
@@ -154,7 +148,8 @@ class Pipeline(TiledMap):
         blocks = self.job.plan.blocks_under(self.tiles[index])
         return label_tile(self.job, self.tiles[index], {b: self.scores(b) for b in blocks})
 
-    def _label_unless_blank(self, blocks: list[Index], index: Index) -> None:
+    def _label_unless_blank(self, index: Index) -> None:
+        blocks = self.job.plan.blocks_under(self.tiles[index])
         reason, *others = set(map(self._blank_blocks.get, blocks))
         if reason is None or others:
             self._unsieved(index)

@@ -57,7 +57,9 @@ def write_confidence(path: Path, grid: Grid, tiles: Tiles) -> None:
     def describe(raster: Any) -> None:
         raster.descriptions, raster.units = ("confidence",), ("percent",)
 
-    _write_cog(path, grid, "uint8", tiles, describe, resampling="average", level=1, predictor=2)
+    # Confidence is noisy: its draft would take long to compress, and shrink little.
+    options: dict[str, Any] = {"resampling": "average", "level": 1, "predictor": 2}
+    _write_cog(path, grid, "uint8", tiles, describe, compress_draft=False, **options)
 
 
 def _write_cog(
@@ -66,13 +68,14 @@ def _write_cog(
     dtype: str,
     tiles: Tiles,
     describe: Callable[[Any], None],
+    compress_draft: bool = True,
     **options: Any,
 ) -> None:
     """GDAL makes a COG only as a copy, so the tiles go to a plain GeoTIFF first."""
     draft = path.with_suffix(".draft.tif")
     layout: dict[str, Any] = {"tiled": True, "blockxsize": 512, "blockysize": 512}
     layout |= {"sparse_ok": True, "bigtiff": "if_safer"}
-    if options["resampling"] == "nearest":  # codes shrink tenfold at little cost; confidence not
+    if compress_draft:
         layout |= {"compress": "zstd", "zstd_level": 1}
     profile = "GTiff", grid.width, grid.height, 1, grid.wkt, grid.transform, dtype, 0
     threads = "ALL_CPUS" if grid.width * grid.height > WORTH_THREADS else "1"

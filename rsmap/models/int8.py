@@ -118,7 +118,7 @@ class TokenProduct(_Product):
 
 
 class PolynomialGelu(nn.Module):
-    """Within 0.0003 of GELU, far less than the rounding that follows it, in a third of the time."""
+    """Within 0.0003 of GELU, and quicker than its error function."""
 
     def forward(self, x: Tensor) -> Tensor:
         inside = (x * (1 / GELU_REACH)).clamp(-1, 1)

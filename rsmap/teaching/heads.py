@@ -48,7 +48,7 @@ def site_features(
     """The features at every labelled pixel, and whether the network takes it for cloud."""
     features, cloudy, device = [], [], scorer.standardise.mean.device
     cloud = getattr(scorer.network.head, "cloud", None)
-    for done, site in enumerate(sites, 1):  # one chip's features stay in the cache, and four not
+    for done, site in enumerate(sites, 1):
         chip = torch.from_numpy(site.chip[None]).to(device)
         stages = scorer.network.stages(scorer.standardise(chip))
         maps = [TaughtHead.on_cells(TaughtHead.normalised(stage)) for stage in stages]

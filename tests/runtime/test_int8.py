@@ -83,9 +83,9 @@ def test_the_layers_that_are_chosen_spend_the_allowed_error(plain, chips):
 
     exact = odds(load_scorer(plain))
     all_layers, whole_error = error_with(1e9)
-    some_layers, error = error_with(whole_error / 3)
+    some_layers, error = error_with(whole_error / 2)
     assert 0 < some_layers < all_layers
-    assert error < 0.45 * whole_error
+    assert error < 0.65 * whole_error
 
 
 def test_weights_with_ranges_run_in_int8_whatever_the_workers(plain, chips, tmp_path):

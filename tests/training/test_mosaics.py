@@ -173,6 +173,12 @@ def test_only_the_train_folder_is_read_and_validation_is_apart(data):
     assert not any(np.array_equal(p.image, validation[0][0].image) for p in training[0])
 
 
+def test_a_corrupt_image_is_named(data):
+    (data / "train" / "town" / "3.png").write_text("not an image")
+    with pytest.raises(TrainingError, match=r"town.3\.png"):
+        plan_training(data, read_recipe(recipe_file(1)))
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
