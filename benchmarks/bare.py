@@ -13,14 +13,14 @@ import torch
 from common import SAMPLE
 from torch.utils.flop_counter import FlopCounterMode
 
+from rsmap.core.scaling import grey_levels
 from rsmap.models.int8 import FixedProduct
-from rsmap.models.trained import untrained_network
+from rsmap.models.scorer import untrained_network
+from rsmap.models.weights.registry import find_weights
 from rsmap.runtime import Network
-from rsmap.runtime.compiled import ov
+from rsmap.runtime.cpu import ov
 from rsmap.runtime.devices import choose_device
 from rsmap.runtime.gpu import DTYPES
-from rsmap.weights.levels import grey_levels
-from rsmap.weights.registry import find_weights
 
 SIDE = 1024
 

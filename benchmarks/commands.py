@@ -17,11 +17,11 @@ from free_network import ByRedness
 from pyproj import CRS
 
 import rsmap
-from rsmap.export.rasters import write_confidence, write_map
-from rsmap.export.report import report
-from rsmap.grid import Grid
+from rsmap.core.grid import Grid
+from rsmap.models.weights.registry import find_weights
+from rsmap.products.rasters import write_confidence, write_map
+from rsmap.products.report import report
 from rsmap.runtime import Network
-from rsmap.weights.registry import find_weights
 
 PARCEL = 48
 """Pixels along the side of a zone."""

@@ -3,8 +3,8 @@
 import cv2
 import numpy as np
 
-from rsmap.choices import CELLS
 from rsmap.cli import main
+from rsmap.core.choices import CELLS
 from rsmap.runtime import Network
 
 

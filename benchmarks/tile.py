@@ -8,7 +8,7 @@ from typing import get_args
 
 from common import RSMAP, SAMPLE, SENTINEL2_TILE, TILED, measure, mirrored_scene, script
 
-from rsmap.choices import DEFAULT_MODEL, ModelName
+from rsmap.core.choices import DEFAULT_MODEL, ModelName
 
 
 def compare(model: str, scene: Path) -> None:

@@ -3,20 +3,21 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from rsmap.errors import RsmapError
+from rsmap.core.errors import RsmapError
+from rsmap.core.version import VERSION
 
 if TYPE_CHECKING:
-    from rsmap.accuracy.assessment import assess
-    from rsmap.accuracy.sampling import sample
+    from rsmap.analysis.assessment import assess
+    from rsmap.analysis.sampling import sample
+    from rsmap.analysis.transitions import change
+    from rsmap.analysis.zonal_statistics import zone_areas
     from rsmap.api import classify, inspect
     from rsmap.archive.run import batch
-    from rsmap.measure.transitions import change
-    from rsmap.measure.zones import zone_areas
-    from rsmap.models import create_model
-    from rsmap.result import Result
-    from rsmap.teaching.teach import teach
+    from rsmap.models.factory import create_model
+    from rsmap.products.result import Result
+    from rsmap.training.from_labels.teach import teach
 
-__version__ = "0.1.0"
+__version__ = VERSION
 __all__ = [
     "Result",
     "RsmapError",
@@ -33,16 +34,16 @@ __all__ = [
 
 # Loaded on first use: torch takes seconds to import, and the networks need no GDAL.
 _HOMES = {
-    "Result": "result",
-    "assess": "accuracy.assessment",
+    "Result": "products.result",
+    "assess": "analysis.assessment",
     "batch": "archive.run",
-    "change": "measure.transitions",
+    "change": "analysis.transitions",
     "classify": "api",
-    "create_model": "models",
+    "create_model": "models.factory",
     "inspect": "api",
-    "sample": "accuracy.sampling",
-    "teach": "teaching.teach",
-    "zone_areas": "measure.zones",
+    "sample": "analysis.sampling",
+    "teach": "training.from_labels.teach",
+    "zone_areas": "analysis.zonal_statistics",
 }
 
 

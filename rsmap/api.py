@@ -2,23 +2,23 @@
 
 from typing import TYPE_CHECKING, Any
 
-from rsmap.choices import Progress
-from rsmap.job import open_for_mapping, plan_job
-from rsmap.options import Options
+from rsmap.core.choices import Progress
+from rsmap.core.options import Options
+from rsmap.inference.job import open_for_mapping, plan_job
 from rsmap.scene.product import Finding
 
 if TYPE_CHECKING:
-    from rsmap.result import Result
+    from rsmap.products.result import Result
 
 
-def classify(scene: Any, *, progress: Progress | None = None, **options: Any) -> "Result":
+def classify(scene: Any, *, progress: Progress | None = None, **options: Any) -> Result:
     """Check a scene and plan its map. Nothing is classified until the result is used.
 
     `scene` is a path or address, a list of them, a STAC Item or a rioxarray DataArray. The options
     are those of `rsmap classify`, such as `model="fg_swin_kan"` or `min_area=1`; `Options` lists
     them. `progress(stage, done, total)` is called as the work goes on.
     """
-    from rsmap.result import Result
+    from rsmap.products.result import Result
 
     checked = Options(**options)
     return Result(plan_job(*open_for_mapping(scene, checked), checked), progress)

@@ -13,10 +13,12 @@ from affine import Affine
 from scipy import ndimage
 
 import rsmap
-from rsmap.choices import CELL, CELLS, CHIP, RGB
+from rsmap.core.choices import CELL, CELLS, CHIP, RGB
+from rsmap.core.legend import LandClass
+from rsmap.core.scaling import Scaling
+from rsmap.models.weights.file import write_weights
+from rsmap.models.weights.info import WeightsInfo
 from rsmap.runtime import Network
-from rsmap.weights.file import write_weights
-from rsmap.weights.info import LandClass, Scaling, WeightsInfo
 
 ROOT = Path(__file__).parents[1]
 SAMPLE = ROOT / "examples" / "virginia.tif"
@@ -115,7 +117,7 @@ def random_weights(path, **changes):
     """A real, tiny network in which every layer does something."""
     import torch
 
-    from rsmap.models.trained import untrained_network
+    from rsmap.models.scorer import untrained_network
 
     torch.manual_seed(0)
     info = weights_info(**changes)
@@ -266,8 +268,8 @@ def tiny_recipe(path="recipe.toml", epochs=3, more=""):
 
 def saved_map(folder, codes, confidence=90, classes=CLASSES, crs=UTM, transform=CORNER):
     """A result's two rasters, as `rsmap classify` writes them. Returns the map's path."""
-    from rsmap.export.rasters import write_confidence, write_map
-    from rsmap.grid import Grid
+    from rsmap.core.grid import Grid
+    from rsmap.products.rasters import write_confidence, write_map
 
     Path(folder).mkdir()
     grid = Grid(rasterio.CRS.from_user_input(crs).to_wkt(), transform, *codes.shape)

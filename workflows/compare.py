@@ -12,15 +12,15 @@ from pathlib import Path
 
 import rsmap
 from rsmap.cli.terminal import print_table, progress_bar
-from rsmap.legend import name_key
-from rsmap.models.catalogue import count_parameters
+from rsmap.core.legend import name_key
+from rsmap.io.tables import read_table, write_table
+from rsmap.models.listing import count_parameters
+from rsmap.models.weights.file import Weights, read_weights
 from rsmap.runtime import Network
-from rsmap.tables import read_table, write_table
 from rsmap.training.evaluate import evaluate, summarise
 from rsmap.training.held_out import held_out, recipe_of
 from rsmap.training.loop import train
 from rsmap.training.recipe import Recipe, read_recipe
-from rsmap.weights.file import Weights, read_weights
 
 COLUMNS = (
     "model",

@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from xml.etree import ElementTree
 
-from rsmap.weights.trunks import sha256_of
+from rsmap.models.weights.backbones import sha256_of
 
 
 def content_digest(path: Path) -> str:

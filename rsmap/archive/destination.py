@@ -14,9 +14,9 @@ from filelock import FileLock, Timeout
 
 from rsmap.archive.entry import digest
 from rsmap.archive.record import RECORD, Record
-from rsmap.errors import OutputError
-from rsmap.files import cache_folder
-from rsmap.scene.addresses import s3_faults, s3_files, s3_version
+from rsmap.core.errors import OutputError
+from rsmap.io.files import cache_folder
+from rsmap.io.urls import s3_faults, s3_files, s3_version
 
 STATE = ".rsmap-batch"
 LEASE_SECONDS = 120

@@ -12,8 +12,8 @@ from typing import Any
 import rasterio
 from rasterio.errors import RasterioError
 
-from rsmap.errors import SceneError
-from rsmap.scene import addresses
+from rsmap.core.errors import SceneError
+from rsmap.io import urls
 
 # What S3, Google, Azure and CloudFront add to an address when they sign it.
 SIGNATURE = re.compile(
@@ -39,7 +39,7 @@ class Entry:
 
     @property
     def name(self) -> str:
-        return addresses.shown(self.key)
+        return urls.shown(self.key)
 
     @property
     def folder(self) -> str:
@@ -67,7 +67,7 @@ def unsigned(address: str) -> str:
     kept = [
         pair for pair in query.split("&") if pair and not SIGNATURE.fullmatch(pair.split("=")[0])
     ]
-    return addresses.shown(place) + "?" * bool(kept) + "&".join(kept)
+    return urls.shown(place) + "?" * bool(kept) + "&".join(kept)
 
 
 def _only_repeats(raster: str) -> bool:
@@ -84,10 +84,10 @@ def _only_repeats(raster: str) -> bool:
 
 
 def _version(address: str) -> str:
-    if member := addresses.MEMBER.fullmatch(address):
+    if member := urls.MEMBER.fullmatch(address):
         address = member[2]
-    if addresses.is_remote(address):
-        return addresses.remote_version(address)
+    if urls.is_remote(address):
+        return urls.remote_version(address)
     if address.lower().endswith(".aux.xml") and _only_repeats(address[: -len(".aux.xml")]):
         return ""
     try:

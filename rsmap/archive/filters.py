@@ -14,9 +14,9 @@ import pyproj
 import shapely
 from affine import Affine
 
-from rsmap.errors import OptionError
-from rsmap.grid import Grid
-from rsmap.scene.zones import Shapes, read_aoi
+from rsmap.core.errors import OptionError
+from rsmap.core.grid import Grid
+from rsmap.scene.aoi import Shapes, read_aoi
 
 DEGREES = Grid(pyproj.CRS(4326).to_wkt(), Affine(1, 0, -180, 0, -1, 90), 180, 360)
 MIXED_MARKS = r"\d+(?:[-.]\d+/|/\d+[-.])\d\d?\b"  # 2024-05/09 may mean May to September

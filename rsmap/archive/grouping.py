@@ -12,10 +12,10 @@ import rasterio
 from rasterio.errors import RasterioError
 
 from rsmap.archive.entry import Entry, unsigned
-from rsmap.errors import SceneError
-from rsmap.scene.addresses import file_name, is_remote, shown
+from rsmap.core.errors import SceneError
+from rsmap.io.urls import file_name, is_remote, shown
 from rsmap.scene.band_files import named_sets
-from rsmap.scene.file import FileRaster
+from rsmap.scene.file_raster import FileRaster
 from rsmap.scene.find import PICTURES, PREVIEW, Listed, stem_of
 
 log = logging.getLogger(__name__)

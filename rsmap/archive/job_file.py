@@ -8,11 +8,11 @@ from typing import Any, get_type_hints
 
 from pydantic import TypeAdapter, ValidationError
 
-from rsmap.choices import PolygonFormat
-from rsmap.errors import OptionError, first_problem
-from rsmap.files import read_toml
-from rsmap.options import Options
-from rsmap.weights.registry import NAMES
+from rsmap.core.choices import PolygonFormat
+from rsmap.core.errors import OptionError, first_problem
+from rsmap.core.options import Options
+from rsmap.io.files import read_toml
+from rsmap.models.weights.registry import NAMES
 
 KEYS: dict[str, Any] = get_type_hints(Options) | {
     "sources": list[str],

@@ -12,9 +12,9 @@ from rsmap.archive.mosaic_files import STEM, write_mosaic
 from rsmap.archive.record import Record
 from rsmap.archive.results import Found
 from rsmap.archive.settings import Settings
-from rsmap.choices import Progress
-from rsmap.store import Store
-from rsmap.weights.registry import NAMES
+from rsmap.core.choices import Progress
+from rsmap.inference.store import Store
+from rsmap.models.weights.registry import NAMES
 
 
 def join_maps(

@@ -4,8 +4,8 @@ import glob
 import re
 from pathlib import Path
 
-from rsmap.scene.addresses import address_of, is_local
-from rsmap.tables import MOST_TITLE_ROWS, column_key, read_table, read_text
+from rsmap.io.tables import MOST_TITLE_ROWS, column_key, read_table, read_text
+from rsmap.io.urls import address_of, is_local
 
 SUFFIXES = ".txt", ".csv", ".tsv", ".lst", ".list"
 COLUMN = "path", "url", "href", "address", "source", "file", "filename", "scene", "scenes"

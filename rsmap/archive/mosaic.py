@@ -10,13 +10,13 @@ import pyproj
 from affine import Affine
 
 from rsmap.archive.record import Record
-from rsmap.chips import Index
-from rsmap.grid import Box, Grid
-from rsmap.job import simplify_metres
-from rsmap.mapping.label import Labels
-from rsmap.mapping.tiles import TiledMap, tile_indexes
-from rsmap.scene.file import FileRaster
-from rsmap.store import Store
+from rsmap.core.chips import Index
+from rsmap.core.grid import Box, Grid
+from rsmap.inference.job import simplify_metres
+from rsmap.inference.label import Labels
+from rsmap.inference.store import Store
+from rsmap.inference.tiles import TiledMap, tile_indexes
+from rsmap.scene.file_raster import FileRaster
 
 EARTH_RADIUS = 6.371e6
 SHARED_CRS_REACH = 1e6
@@ -67,7 +67,7 @@ class Mosaic(TiledMap):
         return self._voted(index).labels
 
     def _voted(self, index: Index) -> Voted:
-        return self._kept("votes", index, lambda: self._vote(index))
+        return self.stored("votes", index, lambda: self._vote(index))
 
     def _vote(self, index: Index) -> Voted:
         tile = self.tiles[index]

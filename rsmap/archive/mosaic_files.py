@@ -12,11 +12,13 @@ import numpy as np
 import rasterio
 
 from rsmap.archive.mosaic import Mosaic
-from rsmap.chips import Index
-from rsmap.choices import LEGEND_TAG, NODATA, PolygonFormat, Progress
-from rsmap.export.areas import write_areas
-from rsmap.export.item import write_item
-from rsmap.export.rasters import (
+from rsmap.core.chips import Index
+from rsmap.core.choices import LEGEND_TAG, NODATA, PolygonFormat, Progress
+from rsmap.core.grid import Box
+from rsmap.inference.overview import overview
+from rsmap.products.area_table import write_areas
+from rsmap.products.item import write_item
+from rsmap.products.rasters import (
     WRITE_CACHE_BYTES,
     Tiles,
     legend_tag,
@@ -24,12 +26,11 @@ from rsmap.export.rasters import (
     write_count,
     write_map,
 )
-from rsmap.export.report import map_picture
-from rsmap.export.styles import raster_style
-from rsmap.export.vectors import write_polygons
-from rsmap.grid import Box
-from rsmap.mapping.overview import overview
-from rsmap.scene.file import close_files
+from rsmap.products.report import map_picture
+from rsmap.products.styles import raster_style
+from rsmap.products.tracing import trace_tile
+from rsmap.products.vectors import write_polygons
+from rsmap.scene.file_raster import close_files
 
 STEM = "mosaic"
 SHEET_TILES = 16
@@ -65,7 +66,7 @@ def write_mosaic(
         paths = {layer: folder / f"{STEM}_{layer}.{'tif' if is_one else 'vrt'}" for layer in LAYERS}
         writes = []
         if polygon_format:
-            list(each_tile(partial(_run_and_drop, mosaic.polygons)))
+            list(each_tile(partial(_run_and_drop, partial(trace_tile, mosaic))))
             paths["polygons"] = folder / f"{STEM}_polygons.{polygon_format}"
             writes.append(pool.submit(write_polygons, mosaic, paths["polygons"], polygon_format))
         for stem, own in stems.items():

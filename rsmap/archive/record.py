@@ -9,8 +9,8 @@ import numpy as np
 from affine import Affine
 from pydantic import AfterValidator, BaseModel
 
-from rsmap.grid import Grid
-from rsmap.weights.info import LandClass
+from rsmap.core.grid import Grid
+from rsmap.core.legend import LandClass
 
 RECORD = ".rsmap-result.json"
 FORMAT_VERSION = 1

@@ -12,8 +12,8 @@ from typing import NamedTuple
 from rsmap.archive.content import content_digest
 from rsmap.archive.destination import Destination
 from rsmap.archive.record import FORMAT_VERSION, RECORD, Record
-from rsmap.errors import OutputError, SceneError
-from rsmap.scene.file import FileRaster
+from rsmap.core.errors import OutputError, SceneError
+from rsmap.scene.file_raster import FileRaster
 
 log = logging.getLogger(__name__)
 

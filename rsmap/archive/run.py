@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from rsmap.archive import results
 from rsmap.archive.destination import STATE, Destination, destination_at
 from rsmap.archive.entry import Entry
-from rsmap.archive.faults import Faults
+from rsmap.archive.failures import Faults
 from rsmap.archive.filters import Filters
 from rsmap.archive.job_file import with_job_file
 from rsmap.archive.joining import join_maps
@@ -22,9 +22,9 @@ from rsmap.archive.scenes import Mapper, Task, plan_scene
 from rsmap.archive.settings import Settings
 from rsmap.archive.sources import find_scenes
 from rsmap.archive.summary import INDEX, SUMMARY, Archive, Row, Status, write_summaries
-from rsmap.choices import PolygonFormat, Progress, check_choice
-from rsmap.errors import OptionError, OutputError, RsmapError
-from rsmap.options import Options
+from rsmap.core.choices import PolygonFormat, Progress, check_choice
+from rsmap.core.errors import OptionError, OutputError, RsmapError
+from rsmap.core.options import Options
 
 log = logging.getLogger(__name__)
 
@@ -104,7 +104,7 @@ def _run(
     found, rows, tasks, stopped = _survey(destination, entries, settings)
     log.info("Scenes: %s, of which %s to map.", f"{len(entries):,}", f"{len(tasks):,}")
     if tasks:
-        from rsmap.cluster import connected
+        from rsmap.inference.cluster import connected
 
         with connected(settings.options) as cluster:
             mapper = Mapper(destination, settings, cluster, progress)

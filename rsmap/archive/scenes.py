@@ -7,23 +7,24 @@ from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import TYPE_CHECKING, NamedTuple
 
-from rsmap import __version__
 from rsmap.archive import results
 from rsmap.archive.destination import Destination
 from rsmap.archive.entry import Entry, digest
-from rsmap.archive.faults import Faults
+from rsmap.archive.failures import Faults
 from rsmap.archive.record import Record
 from rsmap.archive.settings import Settings
 from rsmap.archive.summary import Row
-from rsmap.choices import Progress
-from rsmap.export.scene_files import save_scene
-from rsmap.job import Job, open_for_mapping, plan_job
-from rsmap.pipeline import Pipeline
-from rsmap.store import Store
-from rsmap.threads import open_pool
+from rsmap.core.choices import Progress
+from rsmap.core.threads import open_pool
+from rsmap.core.version import VERSION
+from rsmap.inference.job import Job, open_for_mapping, plan_job
+from rsmap.inference.pipeline import Pipeline
+from rsmap.inference.store import Store
+from rsmap.products.scene_files import save_scene
+from rsmap.products.tracing import trace_tile
 
 if TYPE_CHECKING:
-    from rsmap.cluster import Cluster
+    from rsmap.inference.cluster import Cluster
 
 MOST_IN_FLIGHT = 32
 PARTS = 100
@@ -45,7 +46,7 @@ def plan_scene(entry: Entry, settings: Settings) -> Job:
 
 class Mapper:
     def __init__(
-        self, destination: Destination, settings: Settings, cluster: "Cluster", progress: Progress
+        self, destination: Destination, settings: Settings, cluster: Cluster, progress: Progress
     ) -> None:
         self.destination, self.settings, self.cluster = destination, settings, cluster
         self.faults = Faults()
@@ -102,12 +103,12 @@ class Mapper:
         started, polygon_format = time.monotonic(), self.settings.polygon_format
         job = plan_scene(task.entry, self.settings)
         kept = self.destination.work / "scores" / task.entry.folder
-        version = digest([task.fingerprint, __version__, job.plan])[:16]
+        version = digest([task.fingerprint, VERSION, job.plan])[:16]
         with results.staging(self.destination) as staged:
             is_large = len(job.plan.blocks) > 1
             pipeline = Pipeline(job, Store(staged.parent), kept / version if is_large else None)
             summary = pipeline.run(
-                polygon_format is not None, progress, self.cluster, self._helpers
+                trace_tile if polygon_format else None, progress, self.cluster, self._helpers
             )
             save_scene(
                 pipeline, staged, polygon_format, overwrite=False, progress=None, pool=self._helpers

@@ -9,11 +9,11 @@ from typing import Any
 
 from rsmap.archive.content import content_digest
 from rsmap.archive.entry import Entry, digest, unsigned
-from rsmap.choices import DEFAULT_MODEL, PolygonFormat
-from rsmap.errors import OptionError
-from rsmap.options import Options
+from rsmap.core.choices import DEFAULT_MODEL, PolygonFormat
+from rsmap.core.errors import OptionError
+from rsmap.core.options import Options
+from rsmap.models.weights import registry
 from rsmap.runtime.devices import choose_device
-from rsmap.weights import registry
 
 LOCAL_FILE = re.compile(r"[^:|]*\.[a-zA-Z]\w+")
 HOW_NOT_WHAT = {"model", "weights", "device", "workers", "scheduler", "block_size", "batch_size"}

@@ -8,13 +8,13 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from rsmap.archive import list_file, stac
+from rsmap.archive import catalogue, list_file
 from rsmap.archive.entry import Entry, unsigned
 from rsmap.archive.filters import Filters
 from rsmap.archive.grouping import group_files, is_companion
 from rsmap.archive.record import RECORD
-from rsmap.errors import OptionError, SceneError
-from rsmap.scene import addresses
+from rsmap.core.errors import OptionError, SceneError
+from rsmap.io import urls
 from rsmap.scene.find import RASTER_SUFFIXES, is_imagery, local_neighbours, stem_of
 from rsmap.scene.vendors import LANDSAT_METADATA, SAFE_METADATA
 
@@ -36,17 +36,17 @@ class Search:
 
     def add(self, address: str) -> None:
         address = address if _is_pattern(address) else _absolute(address)
-        name, path = addresses.file_name(address), Path(address)
-        if address.lower().startswith("s3://") and addresses.is_s3_folder(address):
+        name, path = urls.file_name(address), Path(address)
+        if address.lower().startswith("s3://") and urls.is_s3_folder(address):
             self._add_s3(address)
         elif _is_pattern(address):
             self._add_matches(address)
-        elif addresses.is_local(address) and not path.exists():
+        elif urls.is_local(address) and not path.exists():
             raise SceneError(f"{address} does not exist.")
-        elif addresses.is_local(address) and (path.is_dir() or SAFE_METADATA.search(name)):
+        elif urls.is_local(address) and (path.is_dir() or SAFE_METADATA.search(name)):
             folder = address if path.is_dir() else str(path.parent)
             self._add_listed(dict.fromkeys(self._walk(folder), ""))
-        elif addresses.is_local(address) and LANDSAT_METADATA.search(name):
+        elif urls.is_local(address) and LANDSAT_METADATA.search(name):
             beside, start = self._beside(address), LANDSAT_METADATA.sub("", address)
             own = beside[bisect_left(beside, start) : bisect_left(beside, f"{start}\U0010ffff")]
             self._add_listed(dict.fromkeys(own, ""))
@@ -54,10 +54,10 @@ class Search:
             self.files.setdefault(address, "")
         elif name.lower().endswith((".json", ".geojson")) or _may_be_an_api(address):
             self.has_stac = True
-            for entry in stac.entries(address, self.filters):
+            for entry in catalogue.entries(address, self.filters):
                 self.entries.append(entry)
                 _check_count(len(self.entries), MAX_SCENES, "scenes")
-        elif not (addresses.is_local(address) and self._is_result(address)):
+        elif not (urls.is_local(address) and self._is_result(address)):
             self._add_scene_file(address)
 
     def add_list(self, path: Path) -> None:
@@ -76,7 +76,9 @@ class Search:
             raise SceneError(f"No file matches {pattern}.")
         for match in matches:
             stands_for_a_product = SAFE_METADATA.search(match) or LANDSAT_METADATA.search(match)
-            is_source = stands_for_a_product or _is_scene_file(match) or stac.is_stac_file(match)
+            is_source = (
+                stands_for_a_product or _is_scene_file(match) or catalogue.is_stac_file(match)
+            )
             if is_source or Path(match).is_dir():
                 self.add(match)
 
@@ -88,7 +90,7 @@ class Search:
         fixed = fixed.rstrip("/") + "/"
         keys = {
             k: v
-            for k, v in addresses.list_s3(fixed).items()
+            for k, v in urls.list_s3(fixed).items()
             if "/." not in k[len(fixed) - 1 :].removesuffix(RECORD)
         }
         matches = re.compile(
@@ -102,7 +104,7 @@ class Search:
     def _add_listed(self, files: dict[str, str]) -> None:
         results = {file.removesuffix(RECORD) for file in files if file.endswith(RECORD)}
         for file, version in files.items():
-            if file.removesuffix(addresses.file_name(file)) not in results:
+            if file.removesuffix(urls.file_name(file)) not in results:
                 self.files[file] = version
                 if _is_scene_file(file):
                     self._add_scene_file(file)
@@ -122,15 +124,15 @@ class Search:
 
     def _add_scene_file(self, address: str) -> None:
         """A zip is quick to list. A tar is not, so it is taken for one product."""
-        if not address.lower().endswith(tuple(addresses.ARCHIVES)):
+        if not address.lower().endswith(tuple(urls.ARCHIVES)):
             self.rasters[address] = None
-        elif addresses.is_remote(address):
+        elif urls.is_remote(address):
             self._add_fault(
-                address, f"{addresses.shown(address)} is packed, and must be downloaded first."
+                address, f"{urls.shown(address)} is packed, and must be downloaded first."
             )
         elif zipfile.is_zipfile(address) and address.lower().endswith(".zip"):
             try:
-                members = addresses.list_files(address) or []
+                members = urls.list_files(address) or []
             except SceneError as error:
                 self._add_fault(address, str(error))
             else:
@@ -161,13 +163,13 @@ class Search:
 
 def find_scenes(sources: Iterable[str], filters: Filters, mosaic: bool) -> list[Entry]:
     """With `mosaic`, all the files of each source are one scene."""
-    given = list(map(addresses.address_of, sources))
+    given = list(map(urls.address_of, sources))
     entries, has_stac = [], False
     for together in ([address] for address in given) if mosaic else [given]:
         search = Search(filters)
         for address in together:
             is_list = address.lower().endswith(list_file.SUFFIXES) and not is_companion(address)
-            if is_list and not addresses.is_remote(address) and not _is_pattern(address):
+            if is_list and not urls.is_remote(address) and not _is_pattern(address):
                 search.add_list(Path(address))
             else:
                 search.add(address)
@@ -177,33 +179,29 @@ def find_scenes(sources: Iterable[str], filters: Filters, mosaic: bool) -> list[
         raise OptionError("--dates, --max-cloud and --collection choose among STAC Items alone.")
     _check_count(len(entries), MAX_SCENES, "scenes")
     if not entries:
-        names = ", ".join(map(addresses.shown, given[:3]))
+        names = ", ".join(map(urls.shown, given[:3]))
         why = "no Item that passes the filters" if has_stac else "no raster or product"
         raise SceneError(f"There is {why} in {names}.")
     return sorted({entry.key: entry for entry in entries}.values(), key=lambda entry: entry.key)
 
 
 def _is_scene_file(address: str) -> bool:
-    is_hidden = addresses.file_name(address).startswith(".")
-    return is_imagery(address) or (
-        address.lower().endswith(tuple(addresses.ARCHIVES)) and not is_hidden
-    )
+    is_hidden = urls.file_name(address).startswith(".")
+    return is_imagery(address) or (address.lower().endswith(tuple(urls.ARCHIVES)) and not is_hidden)
 
 
 def _is_pattern(address: str) -> bool:
-    return (
-        not addresses.is_remote(address) and glob.has_magic(address) and not Path(address).exists()
-    )
+    return not urls.is_remote(address) and glob.has_magic(address) and not Path(address).exists()
 
 
 def _may_be_an_api(address: str) -> bool:
     is_web = address.lower().startswith(("http://", "https://"))
-    name = addresses.file_name(address).lower()
-    return is_web and not name.endswith((*RASTER_SUFFIXES, *addresses.ARCHIVES))
+    name = urls.file_name(address).lower()
+    return is_web and not name.endswith((*RASTER_SUFFIXES, *urls.ARCHIVES))
 
 
 def _absolute(address: str) -> str:
-    return os.path.abspath(address) if addresses.is_local(address) else address  # noqa: PTH100 (links stay)
+    return os.path.abspath(address) if urls.is_local(address) else address  # noqa: PTH100 (links stay)
 
 
 def _check_count(count: int, most: int, what: str) -> None:

@@ -10,9 +10,9 @@ from urllib.parse import quote
 from rsmap.archive.destination import Destination
 from rsmap.archive.record import Record
 from rsmap.archive.results import CATALOGUE
-from rsmap.export.areas import UNMAPPED, Area, area_rows
-from rsmap.export.report import page
-from rsmap.tables import write_records
+from rsmap.io.tables import write_records
+from rsmap.products.area_table import UNMAPPED, Area, area_rows
+from rsmap.products.report import page
 
 if TYPE_CHECKING:
     import pandas
@@ -72,13 +72,13 @@ class Archive:
         roles = {name: re.fullmatch(r"mosaic_(\w+)\.\w+", name) for name in names}
         return {role[1]: f"{self.output}/{mosaic}/{name}" for name, role in roles.items() if role}
 
-    def summary(self) -> "pandas.DataFrame":
+    def summary(self) -> pandas.DataFrame:
         """A row a scene, as in summary.csv."""
         import pandas
 
         return pandas.DataFrame([row.cells() for row in self.rows])
 
-    def areas(self) -> "pandas.DataFrame":
+    def areas(self) -> pandas.DataFrame:
         """Hectares by class in each mosaic, where no ground counts twice."""
         import pandas
 

@@ -9,7 +9,6 @@ from typing import Annotated
 
 import typer
 
-from rsmap import __version__
 from rsmap.cli.areas import areas
 from rsmap.cli.assess import assess
 from rsmap.cli.batch import batch
@@ -22,7 +21,8 @@ from rsmap.cli.inspect import inspect
 from rsmap.cli.models import models
 from rsmap.cli.sample import sample
 from rsmap.cli.train import train
-from rsmap.errors import RsmapError
+from rsmap.core.errors import RsmapError
+from rsmap.core.version import VERSION
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
@@ -44,7 +44,7 @@ for command in (
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        print(f"rsmap {__version__}")
+        print(f"rsmap {VERSION}")
         raise typer.Exit
 
 

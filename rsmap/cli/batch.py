@@ -86,7 +86,7 @@ def batch(
         raise Exit(1)
 
 
-def _print_json(archive: "Archive") -> None:
+def _print_json(archive: Archive) -> None:
     from rsmap.archive.summary import INDEX, areas_of
 
     mosaics = [
@@ -98,7 +98,7 @@ def _print_json(archive: "Archive") -> None:
     print(json.dumps(report | {"stopped": archive.stopped}))
 
 
-def _print_plan(archive: "Archive") -> None:
+def _print_plan(archive: Archive) -> None:
     from rsmap.cli.terminal import print_table
 
     rows = [
@@ -110,7 +110,7 @@ def _print_plan(archive: "Archive") -> None:
     print(f"\n{len(work):,} of {len(rows):,} scenes are to be mapped: {sum(work):,} chips.")
 
 
-def _print_result(archive: "Archive") -> None:
+def _print_result(archive: Archive) -> None:
     from rsmap.archive.summary import INDEX, SUMMARY, areas_of
     from rsmap.cli.terminal import print_areas, print_table
 

@@ -50,7 +50,7 @@ def classify(
       rsmap classify examples/virginia.tif --model fg_swin_kan
     """
     from rsmap.cli.terminal import print_areas, print_findings, print_table, progress_bar
-    from rsmap.export.areas import area_rows
+    from rsmap.products.area_table import area_rows
 
     with progress_bar() as show:
         result = rsmap.classify(scene, progress=show, **options.api_options(context))

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 from typer import Context, Option
 
 from rsmap.cli import options
-from rsmap.errors import WeightsError
-from rsmap.files import publishing
+from rsmap.core.errors import WeightsError
+from rsmap.io.files import publishing
 
 FIGURES = "precision", "recall", "specificity", "f1"
 
@@ -41,10 +41,10 @@ def evaluate(
       rsmap evaluate UCMerced_LandUse --weights mine.safetensors
     """
     from rsmap.cli.terminal import progress_bar
+    from rsmap.models.weights.registry import find_weights
     from rsmap.runtime import Network
     from rsmap.training import evaluate as work
     from rsmap.training.held_out import held_out
-    from rsmap.weights.registry import find_weights
 
     files = [find_weights(name, model) for name in dict.fromkeys(weights)]
     if len({(w.info.model, *(land.name for land in w.info.classes)) for w in files}) > 1:

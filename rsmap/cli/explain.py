@@ -7,9 +7,9 @@ from typing import Annotated
 from typer import Argument, Context, Option
 
 from rsmap.cli import options
-from rsmap.errors import OptionError
-from rsmap.files import publishing
-from rsmap.legend import name_key
+from rsmap.core.errors import OptionError
+from rsmap.core.legend import name_key
+from rsmap.io.files import publishing
 
 FILES = "grad_cam.png", "features.png", "features.csv"
 
@@ -43,11 +43,11 @@ def explain(
       rsmap explain UCMerced_LandUse --weights mine.safetensors
     """
     from rsmap.cli.terminal import progress_bar
-    from rsmap.models.trained import load_scorer
+    from rsmap.models.scorer import load_scorer
+    from rsmap.models.weights.registry import find_weights
     from rsmap.runtime.devices import choose_device
     from rsmap.training import pictures
     from rsmap.training.held_out import held_out, reader_for
-    from rsmap.weights.registry import find_weights
 
     file = find_weights(weights, model)
     classes = file.info.classes

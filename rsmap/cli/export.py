@@ -7,8 +7,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from rsmap.cli import options
-from rsmap.errors import OutputError
-from rsmap.files import check_free
+from rsmap.core.errors import OutputError
+from rsmap.io.files import check_free
 
 
 def export(
@@ -24,7 +24,7 @@ def export(
     Example:
       rsmap export sentinel2 -o sentinel2.onnx
     """
-    from rsmap.weights.registry import find_weights
+    from rsmap.models.weights.registry import find_weights
 
     found = find_weights(weights, model)
     if output.resolve() == found.path:

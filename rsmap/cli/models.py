@@ -13,7 +13,7 @@ def models(as_json: AsJson = False) -> None:
       rsmap models --json
     """
     from rsmap.cli.terminal import print_table
-    from rsmap.models.catalogue import list_models
+    from rsmap.models.listing import list_models
 
     listed = list_models()
     if as_json:

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
-from rsmap import choices
-from rsmap.options import Options
+from rsmap.core import choices
+from rsmap.core.options import Options
 
 Scene = Annotated[
     list[str],

@@ -8,10 +8,10 @@ from typing import Annotated, Any
 from typer import Argument, Context, Option
 
 import rsmap
-from rsmap.choices import Head, ModelName, TrainingPrecision
 from rsmap.cli import options
-from rsmap.errors import OptionError
-from rsmap.files import check_free
+from rsmap.core.choices import Head, ModelName, TrainingPrecision
+from rsmap.core.errors import OptionError
+from rsmap.io.files import check_free
 
 FOR_LABELS = "field", "legend", "crs", "nodata", "mask", "mosaic"
 FOR_FOLDERS = "recipe", "head", "epochs", "train_share", "teacher", "precision", "workers"
@@ -128,9 +128,9 @@ def _train(
     context: Context, given: dict[str, Any], output: Path
 ) -> tuple[dict[str, Any], list[str]]:
     from rsmap.cli.terminal import progress_bar
+    from rsmap.models.weights.registry import find_weights
     from rsmap.training.curves import curve_paths
     from rsmap.training.recipe import read_recipe
-    from rsmap.weights.registry import find_weights
 
     changes = _pick(given, "model", "head", "seed")
     changes["data"] = options.image_options(context) | _pick(given, "train_share")

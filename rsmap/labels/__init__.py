@@ -4,15 +4,15 @@ import os
 from pathlib import Path
 from typing import Any
 
-from rsmap.errors import OptionError
-from rsmap.grid import Grid
+from rsmap.core.errors import OptionError
+from rsmap.core.grid import Grid
+from rsmap.io.urls import address_of, file_name
 from rsmap.labels import points
+from rsmap.labels.class_layer import ClassLayer, class_layer
+from rsmap.labels.class_raster import ClassRaster, open_classes
 from rsmap.labels.legend_file import read_legend
-from rsmap.labels.raster import ClassRaster, open_classes
-from rsmap.labels.vector import ClassLayer, class_layer
-from rsmap.scene.addresses import address_of, file_name
 from rsmap.scene.find import RASTER_SUFFIXES
-from rsmap.scene.layers import read_layer
+from rsmap.scene.vector_layers import read_layer
 
 
 def read_labels(

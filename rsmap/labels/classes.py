@@ -4,11 +4,10 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
-from rsmap.choices import MAX_CLASSES
-from rsmap.errors import LabelError
+from rsmap.core.choices import MAX_CLASSES
+from rsmap.core.errors import LabelError
+from rsmap.core.legend import LandClass, clean_name, colours_for, name_key, natural_order
 from rsmap.labels.legend_file import Entry
-from rsmap.legend import clean_name, colours_for, name_key, natural_order
-from rsmap.weights.info import LandClass
 
 log = logging.getLogger(__name__)
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 from xml.etree import ElementTree
 
-from rsmap.errors import LabelError
-from rsmap.legend import clean_name, name_key
-from rsmap.tables import read_table
+from rsmap.core.errors import LabelError
+from rsmap.core.legend import clean_name, name_key
+from rsmap.io.tables import read_table
 
 NAMES = "name", "classname", "label", "class", "category", "landcover", "description"
 CODES = "code", "classid", "id", "value", "classcode", "pixelvalue", "gridcode", "class"

@@ -7,13 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from rsmap.errors import LabelError
-from rsmap.labels.raster import ClassRaster
-from rsmap.labels.vector import ClassLayer
-from rsmap.legend import name_key
-from rsmap.mapping.regions import components
-from rsmap.tables import read_table
-from rsmap.weights.info import LandClass
+from rsmap.core.errors import LabelError
+from rsmap.core.legend import LandClass, name_key
+from rsmap.core.regions import components
+from rsmap.io.tables import read_table
+from rsmap.labels.class_layer import ClassLayer
+from rsmap.labels.class_raster import ClassRaster
 
 Match = str | Path | Mapping[str, str | int] | None
 COLUMNS = {
@@ -32,7 +31,7 @@ class Side:
     """Numbers that the user may give in place of names, and their classes' codes from 1."""
 
     @classmethod
-    def of(cls, source: ClassRaster | ClassLayer) -> "Side":
+    def of(cls, source: ClassRaster | ClassLayer) -> Side:
         return cls(
             source.name, source.classes, source.codes if isinstance(source, ClassRaster) else {}
         )

@@ -6,10 +6,10 @@ import numpy as np
 import pyproj
 import shapely
 
-from rsmap.errors import LabelError
-from rsmap.grid import Grid
-from rsmap.scene.layers import Layer
-from rsmap.tables import column_key, read_table
+from rsmap.core.errors import LabelError
+from rsmap.core.grid import Grid
+from rsmap.io.tables import column_key, read_table
+from rsmap.scene.vector_layers import Layer
 
 LONGITUDES, LATITUDES = ("longitude", "lon", "long", "lng"), ("latitude", "lat")
 COLUMNS = {

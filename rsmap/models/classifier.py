@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
-from rsmap.choices import CELLS, Head
+from rsmap.core.choices import CELLS, Head
 from rsmap.models.layers.metaformer import on_tokens
 
 DENSE_WIDTH = 96

@@ -7,7 +7,7 @@ import torch
 from timm.models.vision_transformer import VisionTransformer, checkpoint_filter_fn
 from torch import Tensor, nn
 
-from rsmap.choices import CHIP
+from rsmap.core.choices import CHIP
 from rsmap.models.classifier import Encoder
 
 REDUCTION = 16

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
-from rsmap.choices import CHIP
+from rsmap.core.choices import CHIP
 from rsmap.models.classifier import Encoder
 from rsmap.models.layers.dct import DctFusion
 from rsmap.models.layers.gsfe import Gsfe

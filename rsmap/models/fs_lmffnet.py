@@ -7,7 +7,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from rsmap.choices import CHIP
+from rsmap.core.choices import CHIP
 from rsmap.models.classifier import Encoder
 from rsmap.models.layers.attention import CoordinateAttention, conv_norm
 from rsmap.models.layers.metaformer import MapNorm, MetaFormerBlock
@@ -102,7 +102,7 @@ class FsLmffNet(Encoder):
             )
         )
         windows = {"whole": (8, 4, 2), "two": (2, 2, 2), "last_stage": ()}[pooling]
-        self.pools = nn.ModuleList(map(nn.MaxPool2d, windows, (8, 4, 2)))
+        self.pools = nn.ModuleList(map(nn.MaxPool2d, windows, (8, 4, 2), strict=False))
         gather = nn.Conv2d(fused, fused, 1) if windows else nn.Conv2d(widths[-1], fused, 3, 2, 1)
         blocks: dict[str, Callable[[], nn.Module]] = {
             "sandglass_ca": partial(Sandglass, fused, True),

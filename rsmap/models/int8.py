@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rsmap.weights.file import RANGES, SPREADS
+from rsmap.models.weights.file import RANGES, SPREADS
 
 LEVELS = 255
 HEADROOM = 1.15

@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from rsmap.choices import CHIP
+from rsmap.core.choices import CHIP
 from rsmap.models.classifier import Encoder
 from rsmap.models.layers.attention import Mfca, SqueezeExcite, conv_norm
 from rsmap.models.layers.metaformer import MapNorm, MetaFormerBlock

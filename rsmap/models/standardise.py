@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from rsmap.weights.info import Scaling
+from rsmap.core.scaling import Scaling
 
 LUMA = (0.299, 0.587, 0.114)
 BINOMIAL = torch.tensor([1.0, 4, 6, 4, 1]) / 16

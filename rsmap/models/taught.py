@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from rsmap.choices import CELLS
+from rsmap.core.choices import CELLS
+from rsmap.core.scaling import Scaling
 from rsmap.models.classifier import Classifier, DenseHead
 from rsmap.models.layers.metaformer import on_tokens
 from rsmap.models.standardise import Standardise
-from rsmap.weights.info import Scaling, WeightsInfo
+from rsmap.models.weights.info import WeightsInfo
 
 
 class Colours(nn.Module):

@@ -6,9 +6,9 @@ from typing import Protocol
 
 import numpy as np
 
-from rsmap.choices import Device, Precision
+from rsmap.core.choices import Device, Precision
+from rsmap.models.weights.file import Weights
 from rsmap.runtime.devices import choose_device
-from rsmap.weights.file import Weights
 
 NETWORKS_KEPT = 2
 """An archive may need both the satellite and the aerial weights."""
@@ -47,7 +47,7 @@ class Network:
     def _build(self) -> Backend:
         device = choose_device(self.device)
         if device == "cpu":
-            from rsmap.runtime.compiled import CompiledBackend
+            from rsmap.runtime.cpu import CompiledBackend
 
             return CompiledBackend(self.weights, self.precision, self.workers)
         from rsmap.runtime.gpu import TorchBackend

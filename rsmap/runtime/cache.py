@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
-from rsmap.errors import OutputError
-from rsmap.files import cache_folder, replacing
+from rsmap.core.errors import OutputError
+from rsmap.io.files import cache_folder, replacing
 
 log = logging.getLogger(__name__)
 

@@ -5,9 +5,9 @@ import os
 import platform
 import sys
 
-from rsmap.choices import Device
-from rsmap.errors import OptionError
-from rsmap.options import Options
+from rsmap.core.choices import Device
+from rsmap.core.errors import OptionError
+from rsmap.core.options import Options
 
 
 def choose_device(wanted: Device) -> Device:

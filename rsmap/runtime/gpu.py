@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rsmap.choices import CHIP, Precision
-from rsmap.errors import OptionError
+from rsmap.core.choices import CHIP, Precision
+from rsmap.core.errors import OptionError
 from rsmap.models.layers.kan import LowRankSpline
 from rsmap.models.layers.spline import spline_curve
-from rsmap.models.trained import load_scorer
-from rsmap.weights.file import Weights
+from rsmap.models.scorer import load_scorer
+from rsmap.models.weights.file import Weights
 
 log = logging.getLogger(__name__)
 

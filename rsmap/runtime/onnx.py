@@ -6,10 +6,10 @@ from pathlib import Path
 
 import torch
 
-from rsmap.choices import CHIP
-from rsmap.files import replacing
-from rsmap.models.trained import load_scorer
-from rsmap.weights.file import METADATA_KEY, Weights
+from rsmap.core.choices import CHIP
+from rsmap.io.files import replacing
+from rsmap.models.scorer import load_scorer
+from rsmap.models.weights.file import METADATA_KEY, Weights
 
 OPSET = 18
 

@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rsmap.choices import NODATA, RGB
-from rsmap.errors import SceneError
-from rsmap.grid import Box, Grid
-from rsmap.options import Options
+from rsmap.core.choices import NODATA, RGB
+from rsmap.core.errors import SceneError
+from rsmap.core.grid import Box, Grid
+from rsmap.core.options import Options
+from rsmap.core.scaling import Scaling, Units, holds_zero
 from rsmap.scene.bands import BandChoice, choose_bands
 from rsmap.scene.find import find_products
 from rsmap.scene.numbers import check_like_training, choose_numbered_bands, read_as_numbers
@@ -22,8 +23,6 @@ from rsmap.scene.product import Finding, Product
 from rsmap.scene.radiometry import choose_radiometry
 from rsmap.scene.raster import Header, check_size
 from rsmap.scene.sensors import band_key, sensor_named_in
-from rsmap.weights.info import Scaling, Units
-from rsmap.weights.levels import holds_zero
 
 STRIP_PIXELS = 1 << 21
 """Pixels read at once from a scene that is being averaged down."""

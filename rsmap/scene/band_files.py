@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rsmap.scene.addresses import file_name, shown
-from rsmap.scene.file import FileRaster
+from rsmap.io.urls import file_name, shown
+from rsmap.scene.file_raster import FileRaster
 from rsmap.scene.raster import Band
 from rsmap.scene.sensors import QUALITY_BANDS, band_key
 

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rsmap.choices import RGB
-from rsmap.errors import OptionError, SceneError
-from rsmap.options import Options
+from rsmap.core.choices import RGB
+from rsmap.core.errors import OptionError, SceneError
+from rsmap.core.options import Options
+from rsmap.scene.pixel_sample import sample_pixels
 from rsmap.scene.product import Finding, Product
-from rsmap.scene.sample import sample_pixels
 from rsmap.scene.sensors import QUALITY_BANDS, SENSORS, band_key, sensor_named_in
 
 ROLES = (*RGB, "nir")

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rsmap.errors import SceneError
-from rsmap.scene.addresses import absolute, address_of, file_name, is_remote, list_files, shown
+from rsmap.core.errors import SceneError
+from rsmap.io.urls import absolute, address_of, file_name, is_remote, list_files, shown
 from rsmap.scene.band_files import band_sets
-from rsmap.scene.file import UNREADABLE, FileRaster
+from rsmap.scene.file_raster import UNREADABLE, FileRaster
 from rsmap.scene.product import Product
 from rsmap.scene.raster import Raster, bands_of
 from rsmap.scene.stac import PackedItem, item_product, read_item
@@ -46,7 +46,7 @@ def find_products(source: Any, mosaic: bool) -> tuple[list[Product], str]:
     if isinstance(source, PackedItem):
         return [source.product()], source.stem
     if _is_instance(source, "xarray", "DataArray") or _is_instance(source, "xarray", "Dataset"):
-        from rsmap.scene.array import ArrayRaster
+        from rsmap.scene.array_raster import ArrayRaster
 
         return [_stack(ArrayRaster(source))], "scene"
     if _is_instance(source, "pystac", "Item"):

@@ -5,17 +5,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rsmap.choices import unnamed_bands
-from rsmap.errors import OptionError, SceneError
-from rsmap.options import Options
+from rsmap.core.choices import unnamed_bands
+from rsmap.core.errors import OptionError, SceneError
+from rsmap.core.options import Options
+from rsmap.core.scaling import Scaling, misfit, usual_values
 from rsmap.scene.bands import BandChoice, as_given, choose_sensor, meanings_of, quality_places
+from rsmap.scene.pixel_sample import sample_spectra
 from rsmap.scene.product import Finding, Product
 from rsmap.scene.radiometry import Radiometry
 from rsmap.scene.raster import Calibration
-from rsmap.scene.sample import sample_spectra
 from rsmap.scene.sensors import band_key
-from rsmap.weights.info import Scaling
-from rsmap.weights.levels import misfit, usual_values
 
 BY_ORDER = "their order"
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rsmap.choices import NODATA, RGB
-from rsmap.grid import Box, Grid
+from rsmap.core.choices import NODATA, RGB
+from rsmap.core.grid import Box, Grid
+from rsmap.scene.pixel_sample import SATURATED, is_fill
 from rsmap.scene.raster import Band, Calibration, read_bands
-from rsmap.scene.sample import SATURATED, is_fill
 from rsmap.scene.sensors import QUALITY_BANDS
 
 VALID = 1
@@ -24,7 +24,7 @@ class Pixels(NamedTuple):
     """(rows, columns): VALID, NODATA, CLOUD or SNOW."""
 
     @classmethod
-    def empty(cls, bands: int, shape: tuple[int, int]) -> "Pixels":
+    def empty(cls, bands: int, shape: tuple[int, int]) -> Pixels:
         return cls(np.zeros((bands, *shape), np.float32), np.full(shape, NODATA, np.uint8))
 
 

@@ -10,20 +10,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rsmap.choices import RGB
-from rsmap.errors import OptionError, SceneError
-from rsmap.options import Options
+from rsmap.core.choices import RGB
+from rsmap.core.errors import OptionError, SceneError
+from rsmap.core.options import Options
+from rsmap.core.scaling import Units
 from rsmap.scene.bands import BandChoice
+from rsmap.scene.pixel_sample import sample_pixels
 from rsmap.scene.product import Finding, Product
 from rsmap.scene.raster import Band, Calibration
-from rsmap.scene.sample import sample_pixels
 from rsmap.scene.sensors import (
     LANDSAT_LEVEL2,
     NAMED_SCALING,
     SENTINEL2_SHIFTED,
     TEN_THOUSANDTHS,
 )
-from rsmap.weights.info import Units
 
 PICTURE = Calibration(1 / 255)
 DARK = 0.09

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rsmap.errors import SceneError
-from rsmap.grid import Box, Grid
+from rsmap.core.errors import SceneError
+from rsmap.core.grid import Box, Grid
 
 MAX_SIDE = 2_000_000
 MAX_PIXELS = 10**11

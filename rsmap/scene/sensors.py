@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from rsmap.choices import CLOUD, NODATA, RGB, SNOW
+from rsmap.core.choices import CLOUD, NODATA, RGB, SNOW
 from rsmap.scene.raster import Calibration
 
 
@@ -103,7 +103,7 @@ def sentinel2_calibration(tags: Mapping[str, str]) -> Calibration | None:
         steps = float(quantification or 1e4)
         added = float(shift or (-1000 if float(baseline or 0) >= 4 else 0))
         return Calibration(1 / steps, added / steps)
-    except (ValueError, ZeroDivisionError):
+    except ValueError, ZeroDivisionError:
         return None
 
 

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urljoin
 
-from rsmap.choices import RGB
-from rsmap.errors import SceneError
-from rsmap.scene.addresses import is_remote, read_bytes, shown
-from rsmap.scene.file import FileRaster
+from rsmap.core.choices import RGB
+from rsmap.core.errors import SceneError
+from rsmap.io.urls import is_remote, read_bytes, shown
+from rsmap.scene.file_raster import FileRaster
 from rsmap.scene.product import Product
 from rsmap.scene.raster import Band, Calibration, bands_of
 from rsmap.scene.sensors import QUALITY_BANDS, band_key, sentinel2_calibration

@@ -6,9 +6,9 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from xml.etree import ElementTree
 
-from rsmap.errors import SceneError
-from rsmap.scene.addresses import file_name, read_bytes, shown
-from rsmap.scene.file import FileRaster
+from rsmap.core.errors import SceneError
+from rsmap.io.urls import file_name, read_bytes, shown
+from rsmap.scene.file_raster import FileRaster
 from rsmap.scene.product import Product
 from rsmap.scene.raster import Band, Calibration
 from rsmap.scene.sensors import FLAG_FILES, LANDSAT_LEVEL2, band_key, sentinel2_calibration

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from rsmap.choices import CHIP
+from rsmap.core.choices import CHIP
 from rsmap.training.recipe import Augment
 
 MIDDLE = (CHIP - 1) / 2

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from rsmap.files import replacing
-from rsmap.tables import write_records
+from rsmap.io.files import replacing
+from rsmap.io.tables import write_records
 
 COLUMNS = "step", "loss", "learning_rate", "validation_loss", "validation_accuracy"
 

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from rsmap.choices import CHIP
+from rsmap.core.choices import CHIP
 from rsmap.training.recipe import Disturbance
 from rsmap.training.shapes import plot, smooth_noise
 

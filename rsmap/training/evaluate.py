@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from rsmap.accuracy.confusion import Confusion
-from rsmap.choices import Progress
+from rsmap.analysis.confusion import Confusion
+from rsmap.core.choices import Progress
+from rsmap.io.tables import write_records, write_table
 from rsmap.runtime import Network
-from rsmap.tables import write_records, write_table
 from rsmap.training.held_out import HeldOut, recipe_of
 from rsmap.training.reader import middle_chip
 

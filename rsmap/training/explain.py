@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rsmap.choices import CHIP
-from rsmap.models.trained import ChipScorer, as_cells
+from rsmap.core.choices import CHIP
+from rsmap.models.scorer import ChipScorer, as_cells
 
 
 class Explained(NamedTuple):

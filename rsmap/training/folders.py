@@ -11,9 +11,9 @@ from typing import Literal
 
 import numpy as np
 
-from rsmap.choices import MAX_CLASSES
-from rsmap.errors import TrainingError
-from rsmap.legend import colours_for, name_key, natural_order
+from rsmap.core.choices import MAX_CLASSES
+from rsmap.core.errors import TrainingError
+from rsmap.core.legend import colours_for, name_key, natural_order
 from rsmap.training.images import SUFFIXES
 from rsmap.training.recipe import Recipe, RecipeClass
 

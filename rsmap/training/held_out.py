@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rsmap.choices import CHIP, SplitName
-from rsmap.errors import TrainingError
+from rsmap.core.choices import CHIP, SplitName
+from rsmap.core.errors import TrainingError
+from rsmap.core.scaling import misfit
+from rsmap.models.weights.file import Weights
 from rsmap.training import folders
 from rsmap.training.folders import PARTS, Labelled
 from rsmap.training.images import read_image
 from rsmap.training.reader import Reader, Survey
 from rsmap.training.recipe import Data, Recipe
-from rsmap.weights.file import Weights
-from rsmap.weights.levels import misfit
 
 log = logging.getLogger(__name__)
 

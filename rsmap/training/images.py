@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from rsmap.choices import RGB
-from rsmap.errors import TrainingError
+from rsmap.core.choices import RGB
+from rsmap.core.errors import TrainingError
 
 RASTER_SUFFIXES = {".tif", ".tiff", ".jp2"}
 SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".ppm", ".webp", *RASTER_SUFFIXES}
@@ -62,7 +62,7 @@ def _read_raster(path: Path) -> Stored:
     import rasterio
     from rasterio.errors import NotGeoreferencedWarning
 
-    from rsmap.grid import Grid
+    from rsmap.core.grid import Grid
 
     with _opening, warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
         file = rasterio.open(path)

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from rsmap.models.int8 import PRODUCTS, is_product
-from rsmap.models.trained import ChipScorer
-from rsmap.weights.file import RANGES, SPREADS
+from rsmap.models.scorer import ChipScorer
+from rsmap.models.weights.file import RANGES, SPREADS
 
 RANGE_CHIPS, TRIAL_CHIPS = 72, 6
 """The trial chips are kept out of the ranges, so that their error includes clipping."""

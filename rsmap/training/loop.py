@@ -4,21 +4,21 @@ import logging
 from functools import partial
 from pathlib import Path
 
-from rsmap.choices import Device, Progress, TrainingPrecision
-from rsmap.files import staging_folder
-from rsmap.models.trained import load_scorer
+from rsmap.core.choices import Device, Progress, TrainingPrecision
+from rsmap.io.files import staging_folder
+from rsmap.models.scorer import load_scorer
+from rsmap.models.weights.file import Weights, read_weights, write_weights
+from rsmap.models.weights.info import WeightsInfo
 from rsmap.runtime import Network
 from rsmap.runtime.devices import choose_device
 from rsmap.training.curves import write_curves
 from rsmap.training.head import fit_head
 from rsmap.training.int8_layers import RANGE_CHIPS, int8_tensors
-from rsmap.training.low_rank import trained_tensors
+from rsmap.training.lora import trained_tensors
 from rsmap.training.plan import plan_training
 from rsmap.training.recipe import Recipe
 from rsmap.training.run import Run
 from rsmap.training.steps import check_workers, take_steps, take_steps_in_parallel
-from rsmap.weights.file import Weights, read_weights, write_weights
-from rsmap.weights.info import WeightsInfo
 
 log = logging.getLogger(__name__)
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from rsmap.training.mosaics import SQUARE_CELLS
+from rsmap.training.cut_and_paste import SQUARE_CELLS
 from rsmap.training.patches import MARGIN, UNLABELLED
 from rsmap.training.recipe import Recipe
 

@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from rsmap.choices import Progress
-from rsmap.models.trained import ChipScorer
-from rsmap.tables import write_table
+from rsmap.core.choices import Progress
+from rsmap.core.legend import LandClass
+from rsmap.io.tables import write_table
+from rsmap.models.scorer import ChipScorer
 from rsmap.training.explain import embed, final_features, grad_cam
 from rsmap.training.folders import Labelled
 from rsmap.training.reader import Reader, middle_chip
-from rsmap.weights.info import LandClass
 
 MOST_PICTURES, MOST_POINTS, FEWEST_POINTS = 100, 3000, 5
 BATCH = 16

@@ -9,24 +9,25 @@ from pathlib import Path
 import numpy as np
 from torch.utils.data import Dataset
 
-from rsmap.choices import CHIP, RGB
-from rsmap.errors import TrainingError
-from rsmap.models import ENCODERS
+from rsmap.core.choices import CHIP, RGB
+from rsmap.core.errors import TrainingError
+from rsmap.core.legend import LandClass
+from rsmap.models.factory import ENCODERS
+from rsmap.models.weights.backbones import pinned_trunk
+from rsmap.models.weights.colour_range import colour_table
+from rsmap.models.weights.file import FAMILIAR, SPLIT, Weights
+from rsmap.models.weights.info import Provenance, WeightsInfo
 from rsmap.runtime import Network
 from rsmap.training import folders
+from rsmap.training.cut_and_paste import Mosaics
 from rsmap.training.folders import Part, Split
-from rsmap.training.mosaics import Mosaics
+from rsmap.training.labelled_chip import Sample
 from rsmap.training.patches import Patch
 from rsmap.training.reader import Reader, Survey
 from rsmap.training.recipe import Disturbance, Recipe
-from rsmap.training.sample import Sample
 from rsmap.training.shores import water_of
 from rsmap.training.teacher import mapped_by
 from rsmap.training.whole_images import Shuffled, WholeImages
-from rsmap.weights.familiar import colour_table
-from rsmap.weights.file import FAMILIAR, SPLIT, Weights
-from rsmap.weights.info import LandClass, Provenance, WeightsInfo
-from rsmap.weights.trunks import pinned_trunk
 
 FAMILIAR_CHIPS = 500
 

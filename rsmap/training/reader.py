@@ -9,12 +9,11 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from rsmap.choices import CHIP, RGB, unnamed_bands
-from rsmap.errors import TrainingError
+from rsmap.core.choices import CHIP, RGB, unnamed_bands
+from rsmap.core.errors import TrainingError
+from rsmap.core.scaling import Scaling, Units, fitted_scaling, grey_levels
 from rsmap.training.images import Stored, read_image
 from rsmap.training.recipe import Data
-from rsmap.weights.info import Scaling, Units
-from rsmap.weights.levels import fitted_scaling, grey_levels
 
 IMAGENET = Scaling(mean=(123.68, 116.28, 103.53), std=(58.4, 57.12, 57.38))
 SAMPLE_PIXELS = 500_000
@@ -136,7 +135,7 @@ class Survey:
     """(bands, pixels): a sample of the values."""
 
     @classmethod
-    def of(cls, paths: Sequence[Path], data: Data) -> "Survey":
+    def of(cls, paths: Sequence[Path], data: Data) -> Survey:
         first = read_bands(paths[0], data)
 
         def measure(path: Path) -> tuple[float, float, np.ndarray]:

@@ -13,11 +13,12 @@ from pydantic import (
     model_validator,
 )
 
-from rsmap.choices import CHIP, DEFAULT_MODEL, MAX_CLASSES, Head, ModelName, SensorName
-from rsmap.errors import TrainingError, first_problem
-from rsmap.files import read_toml
-from rsmap.legend import name_key
-from rsmap.weights.info import LandClass, Scaling, Strict
+from rsmap.core.choices import CHIP, DEFAULT_MODEL, MAX_CLASSES, Head, ModelName, SensorName
+from rsmap.core.errors import TrainingError, first_problem
+from rsmap.core.legend import LandClass, name_key
+from rsmap.core.scaling import Scaling
+from rsmap.core.strict import Strict
+from rsmap.io.files import read_toml
 
 Share = Annotated[float, Field(ge=0, le=1)]
 DEFAULTS = Path(__file__).parent / "defaults"

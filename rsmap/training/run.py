@@ -12,19 +12,19 @@ from torch import Tensor, nn
 from torch.optim.lr_scheduler import LambdaLR, LRScheduler, OneCycleLR
 from torch.utils.data import Dataset
 
-from rsmap.choices import TrainingPrecision
-from rsmap.errors import TrainingError
-from rsmap.files import replacing
-from rsmap.models import load_trunk
+from rsmap.core.choices import TrainingPrecision
+from rsmap.core.errors import TrainingError
+from rsmap.io.files import replacing
+from rsmap.models.factory import load_trunk
 from rsmap.models.layers.kan import Kan, spline_l1
-from rsmap.models.trained import ChipScorer, as_cells, untrained_network
+from rsmap.models.scorer import ChipScorer, as_cells, untrained_network
+from rsmap.models.weights.file import Weights
+from rsmap.models.weights.info import WeightsInfo
+from rsmap.training.labelled_chip import Sample
+from rsmap.training.lora import add_updates, load_trained, trained_tensors
 from rsmap.training.loss import cell_loss
-from rsmap.training.low_rank import add_updates, load_trained, trained_tensors
 from rsmap.training.muon import Muon, is_matrix
 from rsmap.training.recipe import Recipe, Schedule
-from rsmap.training.sample import Sample
-from rsmap.weights.file import Weights
-from rsmap.weights.info import WeightsInfo
 
 FIRST_RATE = 0.001
 """A cosine's warm-up starts from this share of the learning rate."""

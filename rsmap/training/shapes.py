@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from rsmap.choices import CELL, CHIP
+from rsmap.core.choices import CELL, CHIP
 
 LONGEST_PLOT = 64
 RIBBON_WIDTHS = 4, 24

@@ -13,8 +13,8 @@ import torch
 from torch import distributed, multiprocessing, nn
 from torch.utils.data import DataLoader
 
-from rsmap.choices import TrainingPrecision
-from rsmap.errors import OptionError, RsmapError, TrainingError
+from rsmap.core.choices import TrainingPrecision
+from rsmap.core.errors import OptionError, RsmapError, TrainingError
 from rsmap.training.run import Course, Run
 from rsmap.training.validation import validate
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from rsmap.choices import CELL, CHIP
+from rsmap.core.choices import CELL, CHIP
 from rsmap.runtime import Backend
 from rsmap.training.patches import MARGIN, Patch
 from rsmap.training.recipe import Recipe

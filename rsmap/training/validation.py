@@ -5,8 +5,8 @@ from scipy.optimize import minimize_scalar
 from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader, Dataset
 
+from rsmap.training.labelled_chip import Sample
 from rsmap.training.run import Run
-from rsmap.training.sample import Sample
 
 CONFIDENCE_BINS = 15
 

@@ -8,9 +8,9 @@ from torch.utils.data import Dataset
 
 from rsmap.training.augment import augmented
 from rsmap.training.folders import Labelled
+from rsmap.training.labelled_chip import Sample
 from rsmap.training.reader import Reader, middle_chip
 from rsmap.training.recipe import Recipe
-from rsmap.training.sample import Sample
 
 
 class WholeImages(Dataset[Sample]):

@@ -26,7 +26,7 @@ from pystac.validation import JsonSchemaSTACValidator
 
 from rsmap.archive.destination import destination_at
 from rsmap.archive.record import RECORD
-from rsmap.errors import OptionError, OutputError
+from rsmap.core.errors import OptionError, OutputError
 
 
 @pytest.fixture
@@ -176,7 +176,7 @@ def test_damaged_files_stop_no_run_whatever_their_folder_is_called(batch):
 def test_repeated_disk_failures_stop_the_run(command, network, weights, monkeypatch):
     for number in range(30):
         write_scene(f"in/{number}.tif", landscape(30, 30))
-    monkeypatch.setattr("rsmap.export.scene_files.write_areas", full_disk)
+    monkeypatch.setattr("rsmap.products.scene_files.write_areas", full_disk)
     status, _, notes = command("batch", "in", "-o", "out", "--weights", weights, "--workers", 1)
     assert status == 1
     assert "Stopped, since this kept happening: Cannot write" in notes

@@ -15,8 +15,8 @@ import psutil
 import pytest
 from helpers import ROOT, landscape, read, shifted, statuses, write_scene
 
-from rsmap.cluster import connected
-from rsmap.options import Options
+from rsmap.core.options import Options
+from rsmap.inference.cluster import connected
 from rsmap.runtime import devices
 
 LOG = "blocks.log"

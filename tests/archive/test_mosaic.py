@@ -24,8 +24,8 @@ from helpers import (
 import rsmap
 from rsmap.archive.mosaic import Member, Mosaic
 from rsmap.archive.record import Record
-from rsmap.grid import Grid
-from rsmap.store import Store
+from rsmap.core.grid import Grid
+from rsmap.inference.store import Store
 
 
 def member(name, codes, confidence, transform):

@@ -16,7 +16,7 @@ from servers import SECRET
 
 from rsmap.archive.filters import Filters
 from rsmap.archive.sources import find_scenes
-from rsmap.errors import OptionError, OutputError, SceneError
+from rsmap.core.errors import OptionError, OutputError, SceneError
 
 HERE, ELSEWHERE = (9, 49.6, 9.1, 49.7), (20, 40, 21, 41)
 ITEMS = [

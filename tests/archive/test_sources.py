@@ -13,7 +13,7 @@ import rsmap
 from rsmap.archive.entry import unsigned
 from rsmap.archive.filters import Filters, parse_dates
 from rsmap.archive.sources import find_scenes
-from rsmap.errors import OptionError, SceneError
+from rsmap.core.errors import OptionError, SceneError
 
 
 def stems(*sources, mosaic=False):

@@ -120,7 +120,7 @@ def test_help_and_inspect_import_nothing_heavy(weights):
 
 
 def test_networks_runtime_and_training_need_no_geospatial_package():
-    code = "import rsmap.training.loop, rsmap.runtime.gpu, rsmap.runtime.compiled"
+    code = "import rsmap.training.loop, rsmap.runtime.gpu, rsmap.runtime.cpu"
     assert imported_by(code, "rasterio", "pyproj", "shapely", "geopandas", "xarray") == "[]"
 
 

@@ -8,11 +8,11 @@ import shapely
 from helpers import CORNER, UTM, layer, saved_map, write_raster
 
 import rsmap
-from rsmap.errors import RsmapError
+from rsmap.core.errors import RsmapError
+from rsmap.core.legend import LandClass
 from rsmap.labels import read_labels
+from rsmap.labels.class_raster import open_classes
 from rsmap.labels.legend_file import read_legend
-from rsmap.labels.raster import open_classes
-from rsmap.weights.info import LandClass
 
 CODES = np.kron([[1, 2], [3, 4]], np.ones((20, 20))).astype(np.uint8)
 SQUARES = [shapely.box(x, y, x + 10, y + 10) for x, y in ((0, 0), (15, 0), (25, 25))]

@@ -9,11 +9,11 @@ from helpers import TINY, landscape_chips, random_weights
 from torch.utils.flop_counter import FlopCounterMode
 
 import rsmap
-from rsmap.models import ENCODERS, load_trunk
-from rsmap.models.trained import load_scorer
-from rsmap.runtime.compiled import CompiledBackend
-from rsmap.weights.file import read_weights
-from rsmap.weights.trunks import pinned_trunk
+from rsmap.models.factory import ENCODERS, load_trunk
+from rsmap.models.scorer import load_scorer
+from rsmap.models.weights.backbones import pinned_trunk
+from rsmap.models.weights.file import read_weights
+from rsmap.runtime.cpu import CompiledBackend
 
 ABLATIONS = {
     "fg_swin_kan": {"dct": [False], "gsfe": [False], "kan": [False], "spline_rank": [0]},

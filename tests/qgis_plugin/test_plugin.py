@@ -1,4 +1,4 @@
-"""The plugin, installed from its zip in a real QGIS. See tests/export/test_qgis.py."""
+"""The plugin, installed from its zip in a real QGIS. See tests/products/test_qgis.py."""
 
 import configparser
 import json
@@ -13,8 +13,8 @@ import rasterio
 from helpers import QGIS_PYTHON, ROOT, SAMPLE, headless_qgis, needs_qgis, read, write_raster
 
 import rsmap
-from rsmap.choices import ModelName
-from rsmap.weights.registry import find_weights
+from rsmap.core.choices import ModelName
+from rsmap.models.weights.registry import find_weights
 
 PLUGINS = "profiles/default/python/plugins"
 

@@ -11,14 +11,14 @@ from helpers import landscape_chips, random_weights
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from rsmap.choices import ModelName
-from rsmap.errors import OptionError
-from rsmap.models.trained import ChipScorer, load_scorer, untrained_network
-from rsmap.runtime import Network, compiled, devices
-from rsmap.runtime.compiled import CompiledBackend
+from rsmap.core.choices import ModelName
+from rsmap.core.errors import OptionError
+from rsmap.models.scorer import ChipScorer, load_scorer, untrained_network
+from rsmap.models.weights.file import read_weights
+from rsmap.models.weights.registry import find_weights
+from rsmap.runtime import Network, cpu, devices
+from rsmap.runtime.cpu import CompiledBackend
 from rsmap.runtime.gpu import TorchBackend
-from rsmap.weights.file import read_weights
-from rsmap.weights.registry import find_weights
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU")
 
@@ -62,7 +62,7 @@ def test_a_damaged_cache_is_made_again(tiny, chips, reference, tmp_path, monkeyp
     CompiledBackend(tiny, "fp32", 1)
     next(tmp_path.glob("*.blob")).write_bytes(b"cut short")
     np.testing.assert_allclose(CompiledBackend(tiny, "fp32", 1).score(chips), reference, atol=1e-4)
-    monkeypatch.setattr(compiled, "_converted", None)
+    monkeypatch.setattr(cpu, "_converted", None)
     assert CompiledBackend(tiny, "fp32", 1).description == "OpenVINO fp32 on the CPU"
 
 

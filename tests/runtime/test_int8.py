@@ -5,10 +5,10 @@ from helpers import TINY_NETWORK, landscape_chips, random_weights
 from torch import nn
 
 from rsmap.models.int8 import FixedProduct, PolynomialGelu, TokenProduct, quantise
-from rsmap.models.trained import load_scorer
-from rsmap.runtime.compiled import CompiledBackend, ov
+from rsmap.models.scorer import load_scorer
+from rsmap.models.weights.file import read_weights, write_weights
+from rsmap.runtime.cpu import CompiledBackend, ov
 from rsmap.training.int8_layers import TRIAL_CHIPS, int8_tensors
-from rsmap.weights.file import read_weights, write_weights
 
 pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.trace")
 

@@ -7,8 +7,8 @@ import pytest
 import torch
 from helpers import ROOT, TINY, landscape_chips, random_weights
 
-from rsmap.models.trained import load_scorer
-from rsmap.weights.file import read_weights
+from rsmap.models.scorer import load_scorer
+from rsmap.models.weights.file import read_weights
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from helpers import (
 )
 
 import rsmap
-from rsmap.errors import OptionError, SceneError
+from rsmap.core.errors import OptionError, SceneError
 
 METRE = CORNER @ Affine.scale(0.1)
 THIRTY = CORNER @ Affine.scale(3)

@@ -8,7 +8,7 @@ from affine import Affine
 from helpers import CORNER, counts, landscape, matches, write_raster, write_scene
 from rasterio.vrt import WarpedVRT
 
-from rsmap.errors import SceneError
+from rsmap.core.errors import SceneError
 
 LAYOUTS = {
     "strips.tif": {"blockysize": 1, "compress": "deflate"},

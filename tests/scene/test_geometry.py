@@ -24,7 +24,7 @@ from pyproj import Geod, Transformer
 from rasterio.control import GroundControlPoint
 from rasterio.rpc import RPC
 
-from rsmap.errors import SceneError
+from rsmap.core.errors import SceneError
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 
@@ -99,7 +99,7 @@ def test_chips_are_square_and_hectares_true_in_any_crs(classify, network, crs, t
 def test_flipped_grids_give_the_same_map_on_their_own_axes(
     classify, truth, expected, store, move, monkeypatch
 ):
-    monkeypatch.setattr("rsmap.mapping.tiles.TILE", 128)
+    monkeypatch.setattr("rsmap.inference.tiles.TILE", 128)
     result = classify(write_scene("s.tif", store(truth), transform=CORNER @ move))
     with rasterio.open(result.save()["landcover"]) as landcover:
         assert landcover.transform == CORNER @ move

@@ -18,7 +18,7 @@ from helpers import (
     write_scene,
 )
 
-from rsmap.errors import OptionError, SceneError
+from rsmap.core.errors import OptionError, SceneError
 
 FIELDS = np.full((300, 400), FIELD)
 KEPT = np.add(*np.indices(FIELDS.shape)) > 170

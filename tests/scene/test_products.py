@@ -11,10 +11,10 @@ from affine import Affine
 from helpers import CORNER, RGB, counts, finding, matches, reflectance, write_raster, write_scene
 from products import BANDS, CLOUDY, landsat_product, safe_product
 
-from rsmap.errors import OptionError, SceneError
-from rsmap.options import Options
+from rsmap.core.errors import OptionError, SceneError
+from rsmap.core.options import Options
 from rsmap.scene import Needs
-from rsmap.teaching.bands import every_band, separate_scenes
+from rsmap.training.from_labels.input_bands import every_band, separate_scenes
 
 
 @pytest.fixture

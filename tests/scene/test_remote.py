@@ -10,7 +10,7 @@ import rasterio.shutil
 from helpers import RGB, counts, landscape, write_raster
 from servers import SECRET
 
-from rsmap.errors import SceneError
+from rsmap.core.errors import SceneError
 
 
 @pytest.fixture(scope="module")

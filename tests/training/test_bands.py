@@ -8,7 +8,7 @@ import pytest
 import rasterio
 from helpers import class_folders, mapped, reflectance, tiny_recipe, write_raster
 
-from rsmap.errors import SceneError
+from rsmap.core.errors import SceneError
 from rsmap.training import loop
 from rsmap.training.reader import read_bands
 from rsmap.training.recipe import Data, read_recipe

@@ -8,7 +8,8 @@ import torch
 from helpers import ROOT, class_folders, csv_rows, interrupt_at, picture, tiny_recipe, write_raster
 
 import rsmap
-from rsmap.errors import OptionError, TrainingError
+from rsmap.core.errors import OptionError, TrainingError
+from rsmap.models.weights.file import read_weights
 from rsmap.training import loop, steps
 from rsmap.training.augment import augmented
 from rsmap.training.head import fit_head
@@ -17,7 +18,6 @@ from rsmap.training.plan import plan_training
 from rsmap.training.recipe import Augment, read_recipe
 from rsmap.training.run import Run
 from rsmap.training.validation import validate
-from rsmap.weights.file import read_weights
 
 SIZE = {"data": {"ground_size": 10}}
 
@@ -80,7 +80,7 @@ def test_the_head_alone_learns_from_one_pass():
     before = [parameter.clone() for parameter in run.scorer.network.encoder.parameters()]
     fit_head(run, plan.training_images(), lambda *_: None)
     assert validate(run, plan.validation_chips())["validation_accuracy"] == 1
-    assert all(map(torch.equal, before, run.scorer.network.encoder.parameters()))
+    assert all(map(torch.equal, before, run.scorer.network.encoder.parameters(), strict=True))
 
 
 def test_each_epoch_has_every_image_once():

@@ -10,7 +10,7 @@ from helpers import ROOT, class_folders, colour_weights, csv_rows, tiny_recipe
 from PIL import Image
 from sklearn import metrics
 
-from rsmap.accuracy.confusion import Confusion
+from rsmap.analysis.confusion import Confusion
 from rsmap.training import loop
 from rsmap.training.evaluate import _one_label
 from rsmap.training.plan import plan_training

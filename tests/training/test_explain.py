@@ -7,9 +7,9 @@ import torch
 from helpers import TINY, class_folders, csv_rows, landscape, picture, random_weights, tiny_recipe
 from PIL import Image
 
-from rsmap.models.trained import load_scorer
+from rsmap.models.scorer import load_scorer
+from rsmap.models.weights.file import read_weights
 from rsmap.training.explain import grad_cam
-from rsmap.weights.file import read_weights
 
 
 @pytest.mark.parametrize("head", ["chip", "dense"])

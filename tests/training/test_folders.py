@@ -6,7 +6,7 @@ import pytest
 from helpers import CORNER, class_folders, tiny_recipe, write_raster
 from PIL import Image
 
-from rsmap.errors import TrainingError
+from rsmap.core.errors import TrainingError
 from rsmap.training.plan import plan_training
 from rsmap.training.recipe import read_recipe
 

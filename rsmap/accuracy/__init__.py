@@ -1,1 +1,0 @@
-"""How right a set of labels is."""

@@ -1,0 +1,1 @@
+"""Measuring finished maps: sampling, accuracy, zonal statistics and change."""

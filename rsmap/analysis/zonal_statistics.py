@@ -1,0 +1,184 @@
+"""Hectares by class in each parcel or district, counting the part of a pixel that lies inside."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyproj
+import shapely
+from exactextract import exact_extract
+from exactextract.feature import Feature, FeatureSource
+from exactextract.raster import NumPyRasterSource
+
+from rsmap.core.errors import LabelError, OptionError
+from rsmap.core.grid import Box, Grid
+from rsmap.io.files import check_free, replacing
+from rsmap.io.tables import write_records, write_table
+from rsmap.labels.class_layer import find_column
+from rsmap.labels.class_raster import ClassRaster, open_classes
+from rsmap.products.layer_file import write_layer
+from rsmap.scene.vector_layers import Layer, only, place, read_layer, transformer
+
+log = logging.getLogger(__name__)
+
+ROUNDING = 1e-4
+"""A zone's area and that of its pixels, each reckoned its own way, differ by less than this."""
+
+
+@dataclass(frozen=True)
+class ZoneAreas:
+    stem: str
+    zones: Layer
+    identifiers: dict[str, list[str]]
+    hectares: dict[str, np.ndarray]
+    """`<class>_ha` for each class, then `unmapped_ha` and `total_ha`."""
+
+    def rows(self) -> list[dict[str, Any]]:
+        columns = self.identifiers | {name: x.tolist() for name, x in self.hectares.items()}
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+    def save(self, path: str | Path | None = None, *, overwrite: bool = False) -> Path:
+        """A CSV table, `<stem>_zones.csv` by default, or a GeoPackage with the zones' shapes."""
+        path = Path(path or f"{self.stem}_zones.csv")
+        if path.suffix.lower() not in (".csv", ".gpkg"):
+            raise OptionError(f"-o must end in .csv or .gpkg, not {path.name}.")
+        if path.resolve() == Path(self.zones.name.partition("|")[0]).resolve():
+            raise OptionError(f"{path} is the zones' own file. Change -o.")
+        check_free(path, overwrite)
+        if path.suffix.lower() == ".gpkg" and path.exists() and not _holds_only_zones(path):
+            raise OptionError(
+                f"{path} is not from `rsmap areas`, so --overwrite leaves it. Change -o."
+            )
+        with replacing(path) as temporary:
+            if path.suffix.lower() == ".gpkg":
+                shapes = {"geometry": pa.array(shapely.to_wkb(self.zones.geometries), pa.binary())}
+                table = pa.table(self.identifiers | self.hectares | shapes)
+                write_layer(
+                    temporary, "zones", table, "Unknown", pyproj.CRS(self.zones.crs).to_wkt()
+                )
+                return path
+            write_records(temporary, [*self.identifiers, *self.hectares], self.rows())
+            # From these types QGIS knows to keep an identifier's leading zeros.
+            types = ["String"] * len(self.identifiers) + ["Real"] * len(self.hectares)
+            write_table(path.with_suffix(".csvt"), [types])
+        return path
+
+
+def _holds_only_zones(path: Path) -> bool:
+    import pyogrio
+
+    with suppress(pyogrio.errors.DataSourceError):
+        layers = pyogrio.list_layers(path)[:, 0].tolist()
+        return layers == ["zones"] and "unmapped_ha" in pyogrio.read_info(path)["fields"]
+    return False
+
+
+def zone_areas(
+    land_map: str | os.PathLike[str], zones: Any, *, field: str | None = None
+) -> ZoneAreas:
+    """`zones` is a vector file or a GeoDataFrame. All its fields are kept, or only `field`."""
+    mapped, layer = open_classes(land_map), read_layer("--zones", zones)
+    polygons = only(layer.geometries, shapely.area(layer.geometries) > 0)
+    if shapely.is_missing(polygons).all():
+        raise LabelError(f"{layer.name} has no polygons. Buffer its points or lines.")
+    kept = [find_column(layer, field)] if field else list(layer.columns)
+    inside = _inside(mapped, *place(layer.name, polygons, layer.crs, mapped.grid), len(polygons))
+    if not inside.any():
+        raise LabelError(f"No zone of {layer.name} lies on {mapped.name}. Check its CRS.")
+    beyond = np.nan_to_num(_zone_hectares(layer, polygons, mapped.grid)) - inside.sum(1)
+    unmapped = inside[:, 0] + beyond * (beyond > ROUNDING * inside.sum(1))
+    if layer.mended:
+        log.info("Invalid geometries in %s, mended: %d.", layer.name, layer.mended)
+
+    taken = {"fid", "geom", "geometry"}  # a GeoPackage's own columns
+
+    def free(name: str) -> str:
+        while name.casefold() in taken:
+            name += "_"
+        taken.add(name.casefold())
+        return name
+
+    totals = {free("unmapped_ha"): unmapped, free("total_ha"): unmapped + inside[:, 1:].sum(1)}
+    by_class = {
+        free(f"{land.name}_ha"): x for land, x in zip(mapped.classes, inside.T[1:], strict=True)
+    }
+    identifiers = {free(name): layer.columns[name] for name in kept}
+    identifiers = identifiers or {"zone": [str(row + 1) for row in range(len(polygons))]}
+    hectares = {name: x.round(6) for name, x in (by_class | totals).items()}
+    return ZoneAreas(mapped.stem, layer, identifiers, hectares)
+
+
+def _inside(mapped: ClassRaster, parts: np.ndarray, owners: np.ndarray, zones: int) -> np.ndarray:
+    """(zones, codes) hectares, where code 0 is the map's nodata."""
+    hectares, tree = np.zeros((zones, len(mapped.classes) + 1)), shapely.STRtree(parts)
+    for box in mapped.tiles():
+        near = tree.query(shapely.box(box.left, box.top, box.right, box.bottom))
+        if not len(near):
+            continue
+        codes, sizes = mapped.read(box), _pixel_hectares(mapped.grid, box)
+        # Its rasters have y upward.
+        raster = NumPyRasterSource(codes, box.left, -box.bottom, box.right, -box.top)
+        shapes = _Shapes(shapely.to_wkb(shapely.transform(parts[near], lambda xy: xy * (1, -1))))
+        results = exact_extract(raster, shapes, ["cell_id", "coverage"])
+        for zone, result in zip(owners[near], results, strict=True):
+            cells, shares = result["properties"]["cell_id"], result["properties"]["coverage"]
+            hectares[zone] += np.bincount(
+                codes.take(cells), shares * sizes.take(cells), hectares.shape[1]
+            )
+    return hectares
+
+
+def _pixel_hectares(grid: Grid, box: Box) -> np.ndarray:
+    rows = np.arange(box.top, box.bottom) + 0.5
+    left, right = (
+        grid.pixel_hectares(rows, np.full(len(rows), c)) for c in (box.left, box.right - 1)
+    )
+    return left[:, None] + np.outer(right - left, np.linspace(0, 1, box.shape[1]))
+
+
+def _zone_hectares(layer: Layer, polygons: np.ndarray, grid: Grid) -> np.ndarray:
+    """On the ellipsoid, through an equal-area projection around the map."""
+    middle = grid.to_xy(grid.width / 2, grid.height / 2)
+    longitude, latitude = transformer("the map", grid.crs, 4326).transform(*middle)
+    equal_area = f"+proj=laea +datum=WGS84 +lon_0={longitude} +lat_0={latitude}"
+    move = transformer(layer.name, layer.crs, equal_area)
+    longest = 0.01 if pyproj.CRS(layer.crs).is_geographic else 1000
+    moved = shapely.transform(
+        shapely.segmentize(polygons, longest), move.transform, interleaved=False
+    )
+    return shapely.area(moved) / 1e4
+
+
+class _Shape(Feature):
+    def __init__(self, wkb: bytes) -> None:
+        super().__init__()
+        self._wkb = wkb
+
+    def geometry(self) -> bytes:
+        return self._wkb
+
+    def fields(self) -> list[str]:
+        return []
+
+
+class _Shapes(FeatureSource):
+    """Polygons as WKB. exactextract's own sources go through GeoJSON, which is far slower."""
+
+    def __init__(self, wkbs: np.ndarray) -> None:
+        super().__init__()
+        self._wkbs = wkbs
+
+    def count(self) -> int:
+        return len(self._wkbs)
+
+    def __iter__(self) -> Iterator[_Shape]:
+        return map(_Shape, self._wkbs)
+
+    def srs_wkt(self) -> None:
+        return None

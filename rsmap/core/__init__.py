@@ -1,0 +1,1 @@
+"""Errors, grids, chip geometry, legends and options: values, with no I/O."""

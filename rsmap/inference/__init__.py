@@ -1,0 +1,1 @@
+"""The Dask graph from a scene to class and confidence rasters."""

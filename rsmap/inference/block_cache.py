@@ -1,0 +1,39 @@
+"""A block's scores in a file that outlives the process. Never a pickle: folders get shared."""
+
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from zipfile import BadZipFile
+
+import numpy as np
+
+from rsmap.core.chips import Index
+from rsmap.core.grid import Box
+from rsmap.inference.overview import Sketch
+from rsmap.inference.scene_check import Plots
+from rsmap.inference.score import ScoredBlock
+from rsmap.io.files import replacing
+
+# NumPy parses headers with `ast`, which fails now and then in threads before Python 3.11.8.
+_reading = threading.Lock()
+
+
+def kept_block(folder: Path, index: Index, score: Callable[[], ScoredBlock]) -> ScoredBlock:
+    path = folder / "{}-{}.npz".format(*index)
+    unusable = suppress(OSError, EOFError, ValueError, KeyError, BadZipFile)
+    with unusable, _reading, np.load(path) as kept:
+        return ScoredBlock(
+            kept["cues"],
+            list(map(tuple, kept["chips"].tolist())),
+            kept["scores"],
+            str(kept["backend"]),
+            Plots(*kept["plots"].tolist()),
+            Sketch(Box(*kept["box"].tolist()), kept["planes"]),
+        )
+    block = score()
+    if block.sketch:  # else it is empty, and as quick to read again
+        arrays = block._asdict()
+        with replacing(path) as temporary:
+            np.savez(temporary, **arrays.pop("sketch")._asdict(), **arrays)
+    return block

@@ -1,0 +1,239 @@
+"""The Dask graph: score blocks of chips, label tiles, sieve them, and trace their polygons.
+
+Every task keeps its value in the store and fetches its inputs from there, so memory does not
+grow with the scene, and a second computation repeats nothing. Tiles are fixed, so nothing after
+the scores can depend on the size of a block.
+"""
+
+import logging
+import threading
+import time
+import uuid
+from collections import defaultdict
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import dask.local
+import numpy as np
+
+from rsmap.core.chips import Index
+from rsmap.core.choices import Progress
+from rsmap.core.options import Options
+from rsmap.core.threads import submitting
+from rsmap.inference.block_cache import kept_block
+from rsmap.inference.job import Job
+from rsmap.inference.label import Labels, label_tile
+from rsmap.inference.overview import overview
+from rsmap.inference.scene_check import Plots
+from rsmap.inference.score import ScoredBlock, score_block
+from rsmap.inference.sieve import HALOS
+from rsmap.inference.store import Store
+from rsmap.inference.tiles import TiledMap, tile_indexes
+from rsmap.runtime.devices import visible_gpus
+from rsmap.scene.file_raster import close_files
+
+if TYPE_CHECKING:
+    from rsmap.inference.cluster import Cluster
+
+log = logging.getLogger(__name__)
+
+WORTH_A_CLUSTER = 2000
+"""Chips that one GPU maps in about the time that it takes to start a worker on each."""
+
+Graph = dict[tuple[str, int, int], tuple[Any, ...]]
+Trace = Callable[[TiledMap, Index], Any]
+"""Traces a tile's polygons and stores them, as soon as its neighbours are sieved."""
+
+# A cluster needs many threads that wait for it. They must not all hold a tile at once.
+_local_work = threading.Semaphore(Options().threads)
+
+
+class Summary(NamedTuple):
+    chips: int
+    """Those that held data and were classified."""
+    backend: str
+    hectares: np.ndarray
+    """By code, from 0 to 255."""
+    plots: Plots
+    overview: np.ndarray
+    """Small, upright planes of red, green, blue, the codes and the confidence."""
+
+
+class Pipeline(TiledMap):
+    """With `kept`, blocks' scores go to that folder too, where a later process finds them."""
+
+    def __init__(self, job: Job, store: Store | None = None, kept: Path | None = None) -> None:
+        tiles, classes = tile_indexes(job.grid.box), job.info.classes
+        super().__init__(job.grid, tiles, classes, job.min_area, job.simplify, store or Store())
+        self.job, self.kept, self.frame = job, kept, job.frame
+        self.token = uuid.uuid4().hex
+        self.summary: Summary | None = None
+        self._has_polygons = False
+        self._blank_blocks: dict[Index, int] = {}
+        self._priority = -time.monotonic()  # of scenes that share a cluster, the first ends first
+
+    def key(self, stage: str, index: Index) -> tuple[str, int, int]:
+        return f"{stage}-{self.token}", *index
+
+    def graph(self, trace: Trace | None = None, cluster: Cluster | None = None) -> Graph:
+        """Tasks return only a summary. What they depend on is what they will fetch."""
+        graph: Graph = {}
+
+        def add(stage: str, task: Callable[[Index], Any], index: Index, *after: Any) -> None:
+            graph[self.key(stage, index)] = (ignoring_inputs, partial(task, index), *after)
+
+        for block in self.job.plan.blocks:
+            add("scores", partial(self._sum_up_block, cluster), block)
+        for index, tile in self.tiles.items():
+            blocks = [self.key("scores", block) for block in self.job.plan.blocks_under(tile)]
+            around = self.tiles_under(tile.grow(HALOS[-1]))
+            labelled = [self.key("labels", other) for other in around]
+            add("labels", partial(_in_turn, self._label_unless_blank), index, *blocks)
+            add("map", partial(_in_turn, self.measure), index, *labelled)
+            if trace:
+                neighbours = [self.key("map", other) for other in around]
+                add("polygons", partial(_discarding, partial(trace, self)), index, *neighbours)
+        return graph
+
+    def run(
+        self,
+        trace: Trace | None = None,
+        progress: Progress | None = None,
+        cluster: Cluster | None = None,
+        pool: ThreadPoolExecutor | None = None,
+    ) -> Summary:
+        """Compute whatever has not been computed."""
+        if self.summary and self._has_polygons >= bool(trace):
+            return self.summary
+        with nullcontext(cluster) if cluster or self.summary else self._own_cluster() as cluster:
+            results = self._compute(self.graph(trace, cluster), progress, cluster, pool)
+        blocks = [results[self.key("scores", block)] for block in self.job.plan.blocks]
+        tiles = [results[self.key("map", index)] for index in self.tiles]
+        counts, backends, plots, sketches = zip(*blocks, strict=True)
+        pictures = overview(self.frame, sketches, 3), overview(self.frame, (t[1] for t in tiles), 2)
+        summary = Summary(
+            sum(counts),
+            ", ".join(sorted(set(backends) - {""})),
+            np.sum([tile.hectares for tile in tiles], axis=0),
+            Plots(*np.sum(plots, 0).tolist()),
+            np.concatenate(pictures),
+        )
+        for doubt in () if self.summary else summary.plots.doubts():
+            log.warning("%s: %s", self.job.scene.name, doubt)
+        self.summary, self._has_polygons = summary, bool(trace)
+        return summary
+
+    def scores(self, block: Index, cluster: Cluster | None = None) -> ScoredBlock:
+        def score() -> ScoredBlock:
+            if cluster is None or not self.job.wanted_chips(block).any():
+                return score_block(self.job, block)
+            return cluster.score(self.job, block, self._priority)
+
+        compute = partial(kept_block, self.kept, block, score) if self.kept else score
+        return self.stored("scores", block, compute)
+
+    def stored_tile(self, layer: str, index: Index) -> np.ndarray:
+        """A tile of `landcover` or `confidence` as it is written: on the scene's own axes."""
+        return self.job.upright.to_stored(self.layer(layer, index))
+
+    def labels(self, index: Index) -> Labels:
+        if index in self.blank:
+            shape = self.tiles[index].shape
+            return Labels(np.full(shape, self.blank[index], np.uint8), np.zeros(shape, np.uint8))
+        return self.stored("labels", index, partial(self._label, index))
+
+    def _label(self, index: Index) -> Labels:
+        blocks = self.job.plan.blocks_under(self.tiles[index])
+        return label_tile(self.job, self.tiles[index], {b: self.scores(b) for b in blocks})
+
+    def _label_unless_blank(self, index: Index) -> None:
+        blocks = self.job.plan.blocks_under(self.tiles[index])
+        reason, *others = set(map(self._blank_blocks.get, blocks))
+        if reason is None or others:
+            self._unsieved(index)
+        else:
+            self.blank[index] = reason
+
+    def _sum_up_block(self, cluster: Cluster | None, block: Index) -> tuple[Any, ...]:
+        scored = self.scores(block, cluster)
+        if not scored.chips and scored.cues.size and not np.ptp(scored.cues):
+            self._blank_blocks[block] = int(scored.cues[0, 0])
+        return len(scored.chips), scored.backend, scored.plots, scored.sketch
+
+    def _compute(
+        self,
+        graph: Graph,
+        progress: Progress | None,
+        cluster: Cluster | None,
+        pool: ThreadPoolExecutor | None,
+    ) -> dict[Any, Any]:
+        from dask.callbacks import Callback
+
+        weights = {self.key("scores", block): n for block, n in self.job.chip_counts.items()}
+        total, done = sum(weights.values()), 0
+
+        def report(key: Any, *_: Any) -> None:
+            nonlocal done
+            done += weights.get(key, 0)
+            if progress:
+                progress("Mapping", done, total)
+
+        threads = self.job.options.threads + (cluster.threads if cluster else 0)
+        _pace(graph, list(weights), threads)
+        report(None)
+        try:
+            with submitting(pool) as submit:
+                callbacks = [Callback(posttask=report)._callback]
+                values = dask.local.get_async(
+                    submit, threads, graph, list(graph), callbacks=callbacks
+                )
+        finally:
+            close_files()
+        return dict(zip(graph, values, strict=True))
+
+    def _own_cluster(self) -> AbstractContextManager[Cluster | None]:
+        """The user's, or one with a worker on each GPU. Anything less needs only threads."""
+        options, is_large = self.job.options, sum(self.job.chip_counts.values()) > WORTH_A_CLUSTER
+        if not (options.scheduler or (is_large and len(visible_gpus(options)) > 1)):
+            return nullcontext()
+        from rsmap.inference.cluster import connected
+
+        return connected(options)
+
+
+def _pace(graph: Graph, blocks: list[tuple[str, int, int]], threads: int) -> None:
+    """Have each block wait for the work that those some way before it made possible.
+
+    Blocks then start in reading order, so that what one decoded is still there for the next; and
+    tiles are labelled and traced while the network is busy, not after it.
+    """
+    last_block = {key: place for place, key in enumerate(blocks)}
+    waits = defaultdict(list)
+
+    def place_of(key: tuple[str, int, int]) -> int:
+        if key not in last_block:
+            last_block[key] = max(map(place_of, graph[key][2:]))
+        return last_block[key]
+
+    for key in graph:
+        if (later := place_of(key) + threads * (2 if graph[key][2:] else 1)) < len(blocks):
+            waits[blocks[later]].append(key)
+    for block, keys in waits.items():
+        graph[block] += tuple(keys)
+
+
+def ignoring_inputs(task: Callable[[], Any], *_inputs: Any) -> Any:
+    return task()
+
+
+def _in_turn(stage: Callable[[Index], Any], index: Index) -> Any:
+    with _local_work:
+        return stage(index)
+
+
+def _discarding(stage: Callable[[Index], Any], index: Index) -> None:
+    _in_turn(stage, index)

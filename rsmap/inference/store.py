@@ -1,0 +1,75 @@
+"""Temporary files that hold what a result has computed, so that nothing is computed twice."""
+
+import pickle
+import shutil
+import tempfile
+import threading
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pyarrow as pa
+from filelock import FileLock
+
+from rsmap.core.errors import OutputError
+
+RECENT = 40
+"""Entries kept in memory: a tile's neighbours are read again soon after it."""
+
+T = TypeVar("T")
+
+
+class Store:
+    """A private folder, removed when the store is. Copies in other processes share its files."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        self._recent: OrderedDict[str, Any] = OrderedDict()
+        self._lock = threading.Lock()
+        self.folder = folder or Path(tempfile.mkdtemp(prefix="rsmap-"))
+        if folder is None:
+            weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Store, (self.folder,)
+
+    def get(self, key: str, compute: Callable[[], T]) -> T:
+        """The stored value, computed first if no thread or process has done so. Never change it."""
+        with self._lock:
+            if key in self._recent:
+                self._recent.move_to_end(key)
+                return self._recent[key]
+        value = self._from_disk(key, compute)
+        with self._lock:
+            self._recent[key] = value
+            if len(self._recent) > RECENT:
+                self._recent.popitem(last=False)
+        return value
+
+    def _from_disk(self, key: str, compute: Callable[[], T]) -> T:
+        path = self.folder / key
+        if not path.exists():
+            with self._own_files():
+                lock = FileLock(self.folder / f"{key}.lock").acquire(poll_interval=0.005)
+            with lock:
+                if not path.exists():
+                    value = compute()
+                    with self._own_files():
+                        with pa.output_stream(f"{path}.part", "lz4") as stream:
+                            pickle.dump(value, stream, pickle.HIGHEST_PROTOCOL)
+                        Path(f"{path}.part").replace(path)
+                    return value
+        with self._own_files(), pa.input_stream(path, "lz4") as stream:
+            return pickle.load(stream)
+
+    @contextmanager
+    def _own_files(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise OutputError(
+                f"Cannot keep temporary files in {self.folder.parent} ({error.strerror or error}). "
+                "Free some space there, or set TMPDIR to another folder."
+            ) from error

@@ -1,0 +1,110 @@
+"""A map in fixed tiles, from their labels on: sieved and measured. Each is done once."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rsmap.core.chips import Index
+from rsmap.core.grid import Box, Grid
+from rsmap.core.legend import LandClass
+from rsmap.core.regions import Runs
+from rsmap.inference.label import Labels, is_class
+from rsmap.inference.overview import Sketch, sketch_of
+from rsmap.inference.sieve import sieve_tile, sieved_confidence
+from rsmap.inference.store import Store
+
+TILE = 1024
+
+
+class Measured(NamedTuple):
+    hectares: np.ndarray
+    """By code, from 0 to 255."""
+    sketch: Sketch
+    """Of the codes and the confidence."""
+
+
+def tile_indexes(box: Box) -> list[Index]:
+    rows = range(box.top // TILE, -(-box.bottom // TILE))
+    columns = range(box.left // TILE, -(-box.right // TILE))
+    return [(row, column) for row in rows for column in columns]
+
+
+class TiledMap(ABC):
+    """Tiles that are not among `indexes` are nodata. `min_area` is in hectares."""
+
+    def __init__(
+        self,
+        grid: Grid,
+        indexes: Iterable[Index],
+        classes: Sequence[LandClass],
+        min_area: float,
+        simplify: float,
+        store: Store,
+    ) -> None:
+        self.grid, self.classes, self.store = grid, classes, store
+        self.frame = grid.box
+        """The part that overviews show."""
+        self.tiles = {
+            (row, column): Box(row, column, row + 1, column + 1).times(TILE).clip(grid.box)
+            for row, column in sorted(indexes)
+        }
+        self.blank: dict[Index, int] = {}
+        """Tiles that are known to lack a class all over for one reason, which need no work."""
+        self._min_pixels = math.ceil(min_area * 1e4 / grid.pixel_area - 1e-9)
+        self.tolerance = simplify / grid.pixel_area**0.5
+        """Of its polygons, in pixels."""
+
+    @abstractmethod
+    def labels(self, index: Index) -> Labels:
+        """Before sieving. They are asked for often, so they must be kept."""
+
+    @property
+    def legend(self) -> dict[int, LandClass]:
+        return dict(enumerate(self.classes, 1))
+
+    def codes(self, index: Index) -> np.ndarray:
+        """After sieving."""
+        if index in self.blank:
+            return self.labels(index).codes
+        read = partial(self.window, self._unsieved)
+        sieve = partial(sieve_tile, self.tiles[index], self.grid.box, self._min_pixels, read)
+        return self.stored("codes", index, sieve)
+
+    def confidence(self, index: Index) -> np.ndarray:
+        return sieved_confidence(self.labels(index), self.codes(index))
+
+    def measure(self, index: Index) -> Measured:
+        codes, tile = self.codes(index), self.tiles[index]
+        runs = Runs.of(codes)
+        hectares = np.bincount(runs.codes, runs.hectares(self.grid.part(tile)), 256)
+        return Measured(hectares, sketch_of((codes, self.confidence(index)), tile, self.frame))
+
+    def layer(self, name: str, index: Index) -> np.ndarray:
+        """A tile of `landcover` or `confidence`, with 0 for every reason to have no class."""
+        if name == "confidence":
+            return self.confidence(index)
+        return (codes := self.codes(index)) * is_class(codes)
+
+    def tiles_under(self, box: Box) -> list[Index]:
+        return [index for index in tile_indexes(box.clip(self.grid.box)) if index in self.tiles]
+
+    def _unsieved(self, index: Index) -> np.ndarray:
+        """Kept apart from the confidence, which is many times larger and no neighbour needs."""
+        if index in self.blank:
+            return self.labels(index).codes
+        return self.stored("unsieved", index, lambda: self.labels(index).codes)
+
+    def window(self, stage: Callable[[Index], np.ndarray], box: Box) -> np.ndarray:
+        """Any box of a stage's codes, with nodata beyond the map."""
+        window = np.zeros(box.shape, np.uint8)
+        for index in self.tiles_under(box):
+            part = box.clip(self.tiles[index])
+            window[part.within(box)] = stage(index)[part.within(self.tiles[index])]
+        return window
+
+    def stored(self, stage: str, index: Index, compute: Callable[[], Any]) -> Any:
+        return self.store.get(f"{stage}-{index[0]}-{index[1]}", compute)

@@ -1,0 +1,1 @@
+"""URLs, tables, and publishing files atomically."""

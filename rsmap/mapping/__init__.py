@@ -1,1 +1,0 @@
-"""From chips to a map: scoring, blending, labelling, sieving, areas and polygons."""

@@ -1,1 +1,0 @@
-"""What finished maps say: hectares by zone, and change between two of them."""

@@ -1,0 +1,68 @@
+"""A weights file as a torch module that maps 8-bit chips to probabilities."""
+
+import torch
+from torch import Tensor, nn
+
+from rsmap.core.errors import WeightsError
+from rsmap.models.classifier import Classifier
+from rsmap.models.factory import create_model, load_trunk
+from rsmap.models.standardise import Standardise
+from rsmap.models.taught import make_taught
+from rsmap.models.weights.file import LOW_RANK_DOWN, LOW_RANK_UP, Weights
+from rsmap.models.weights.info import WeightsInfo
+
+
+class ChipScorer(nn.Module):
+    """8-bit chips in, probabilities (batch, cells, cells, outputs) out."""
+
+    def __init__(self, network: Classifier, info: WeightsInfo) -> None:
+        super().__init__()
+        self.standardise = Standardise(info.scaling)
+        self.network = network
+        self.temperature = info.temperature
+
+    def logits(self, chips: Tensor) -> Tensor:
+        return as_cells(self.network(self.standardise(chips)))
+
+    def forward(self, chips: Tensor) -> Tensor:
+        return (self.logits(chips).float().permute(0, 2, 3, 1) / self.temperature).softmax(-1)
+
+
+def as_cells(logits: Tensor) -> Tensor:
+    """(batch, outputs, cells, cells). A chip head is a grid of one cell."""
+    return logits[..., None, None] if logits.ndim == 2 else logits
+
+
+def untrained_network(info: WeightsInfo) -> Classifier:
+    outputs, bands = info.outputs, len(info.bands)
+    if info.taught:
+        outputs, bands = info.taught.start_outputs, len(info.taught.colours.mean)
+    try:
+        network = create_model(
+            info.model, outputs, head=info.head, in_channels=bands, **info.options
+        )
+    except (TypeError, LookupError, ValueError) as error:
+        raise WeightsError(f"{info.model} cannot take {info.options}: {error!r}.") from error
+    return make_taught(network, info)
+
+
+def load_scorer(weights: Weights) -> ChipScorer:
+    """Build the trained network: its hub trunk, the file's tensors, and low-rank updates merged."""
+    network = untrained_network(weights.info)
+    trained = load_trunk(network, weights.info.trunk) if weights.info.trunk else set()
+    tensors = {name: torch.from_numpy(array) for name, array in weights.tensors().items()}
+    state = network.state_dict()
+    for name in [name for name in state if name + LOW_RANK_UP in tensors and name in trained]:
+        update = tensors.pop(name + LOW_RANK_UP) @ tensors.pop(name + LOW_RANK_DOWN)
+        tensors[name] = state[name] + update
+    misfits = sorted(
+        (state.keys() - tensors.keys() - trained)
+        | {name for name, t in tensors.items() if name not in state or state[name].shape != t.shape}
+    )
+    if misfits:
+        raise WeightsError(
+            f"{weights.path} does not fit its network, {weights.info.model}: {len(misfits)} "
+            f"tensors are missing or wrong, such as {misfits[0]}. Make it again with `rsmap train`."
+        )
+    network.load_state_dict(tensors, strict=False)
+    return ChipScorer(network, weights.info).eval().requires_grad_(False)

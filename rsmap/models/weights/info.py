@@ -1,0 +1,96 @@
+"""What a weights file says about itself. docs/weights.md describes each field."""
+
+from typing import Any, Self
+
+from pydantic import Field, PositiveFloat, model_validator
+
+from rsmap.core.choices import CELLS, MAX_CLASSES, Head, ModelName
+from rsmap.core.legend import LandClass
+from rsmap.core.scaling import Scaling
+from rsmap.core.strict import Strict
+from rsmap.models.weights.backbones import Trunk
+
+FORMAT_VERSION = 2
+
+
+class Provenance(Strict):
+    data: str = ""
+    terms: str = ""
+    ground_size: PositiveFloat | None = None
+    """Metres in a pixel of the images, before any resizing."""
+    split: dict[str, Any] = Field(default_factory=dict)
+    recipes: tuple[dict[str, Any], ...] = ()
+    """One for each run that led to these weights, the earliest first."""
+
+
+class Taught(Strict):
+    """Of weights that were taught from labels. They mix their bands into another network's colours,
+    and have a head for each pixel's spectrum."""
+
+    colours: Scaling
+    start_outputs: int = Field(ge=2, le=MAX_CLASSES + 1)
+    """Of the head that they replaced, which is kept if it finds cloud."""
+    pixel_size: PositiveFloat
+    """Metres in a pixel of the map that they were taught on."""
+    temperature: PositiveFloat = 1.0
+    given_bands: str | None = None
+    """The `--bands` that they were taught with, if the scene itself named none."""
+
+
+class WeightsInfo(Strict):
+    format_version: int = FORMAT_VERSION
+    model: ModelName
+    options: dict[str, Any] = Field(default_factory=dict)
+    head: Head
+    trunk: Trunk | None = None
+    classes: tuple[LandClass, ...] = Field(min_length=2, max_length=MAX_CLASSES)
+    cloud_output: bool = False
+    """The network has one more output after the classes: cloud."""
+    bands: tuple[str, ...] = Field(min_length=1)
+    optional_bands: tuple[str, ...] = ()
+    scaling: Scaling
+    ground_size: PositiveFloat
+    """Metres that one network pixel covers."""
+    coarsest: PositiveFloat | None = None
+    """If set, they take pixels up to this size, and enlarge none more than twofold: blur misleads
+    them more than a smaller scale does."""
+    min_area: float = Field(default=0.0, ge=0)
+    """The default minimum mapping unit, in hectares."""
+    temperature: PositiveFloat = 1.0
+    taught: Taught | None = None
+    training: Provenance = Provenance()
+    limits: tuple[str, ...] = ()
+    """Where they are known to fail, as sentences for a map's report."""
+    scores: dict[str, float] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _check_counts(self) -> Self:
+        if not len(self.bands) == len(self.scaling.mean) == len(self.scaling.std):
+            raise ValueError("scaling needs one mean and one std for each band")
+        ranges = self.scaling.ranges
+        if (ranges or self.scaling.raw) and sum(a < b for a, b in ranges) != len(self.bands):
+            raise ValueError("scaling needs one rising range for each band")
+        if len({land.name for land in self.classes}) < len(self.classes):
+            raise ValueError("two classes have the same name")
+        return self
+
+    @property
+    def legend(self) -> dict[int, LandClass]:
+        return dict(enumerate(self.classes, 1))
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        return tuple(land.name for land in self.classes)
+
+    @property
+    def outputs(self) -> int:
+        return len(self.classes) + self.cloud_output
+
+    def ground_size_for(self, pixel_size: float) -> float:
+        """Metres that one network pixel covers in a scene with pixels of this size."""
+        return max(self.ground_size, pixel_size / 2) if self.coarsest else self.ground_size
+
+    @property
+    def cells(self) -> int:
+        """Cells that the head scores along the side of a chip."""
+        return CELLS if self.head == "dense" else 1

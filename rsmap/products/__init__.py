@@ -1,0 +1,1 @@
+"""What a map becomes: rasters, polygons, areas, styles, STAC, reports and the Python result."""

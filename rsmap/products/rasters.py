@@ -1,0 +1,105 @@
+"""Maps and their confidence, as Cloud Optimized GeoTIFFs."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import rasterio
+import rasterio.shutil
+from rasterio._err import CPLE_BaseError
+from rasterio.errors import RasterioError
+from rasterio.windows import Window
+
+from rsmap.core.choices import LEGEND_TAG
+from rsmap.core.grid import Box, Grid
+from rsmap.products.styles import Legend, attribute_table, raster_style
+
+WRITE_CACHE_BYTES = 64 << 20
+"""Tiles are written in order, so GDAL's larger cache for reading would only hold memory."""
+WORTH_THREADS = 1 << 22
+"""Pixels."""
+
+Tiles = Iterable[tuple[Box, np.ndarray]]
+"""Those that are left out, or all 0, are nodata."""
+
+
+def write_map(
+    path: Path, name: str, grid: Grid, tiles: Tiles, legend: Legend, hectares: Mapping[int, float]
+) -> None:
+    """A raster of codes, with its attribute table and its style beside it."""
+
+    def describe(raster: Any) -> None:
+        raster.descriptions = (name,)
+        colours = {code: (*land.rgb, 255) for code, land in legend.items()}
+        raster.write_colormap(1, {0: (0, 0, 0, 0), **colours})
+        raster.update_tags(**{LEGEND_TAG: legend_tag(legend)})
+
+    dtype = np.min_scalar_type(max(legend)).name
+    _write_cog(path, grid, dtype, tiles, describe, resampling="nearest", level=3)
+    Path(f"{path}.aux.xml").write_text(attribute_table(legend, hectares), "utf-8")
+    path.with_suffix(".qml").write_text(raster_style(legend), "utf-8")
+
+
+def legend_tag(legend: Legend) -> str:
+    return json.dumps([{"code": code, **land.model_dump()} for code, land in legend.items()])
+
+
+def write_count(path: Path, grid: Grid, tiles: Tiles) -> None:
+    def describe(raster: Any) -> None:
+        raster.descriptions = ("count",)
+
+    _write_cog(path, grid, "uint16", tiles, describe, resampling="nearest", level=1)
+
+
+def write_confidence(path: Path, grid: Grid, tiles: Tiles) -> None:
+    def describe(raster: Any) -> None:
+        raster.descriptions, raster.units = ("confidence",), ("percent",)
+
+    # Confidence is noisy: its draft would take long to compress, and shrink little.
+    options: dict[str, Any] = {"resampling": "average", "level": 1, "predictor": 2}
+    _write_cog(path, grid, "uint8", tiles, describe, compress_draft=False, **options)
+
+
+def _write_cog(
+    path: Path,
+    grid: Grid,
+    dtype: str,
+    tiles: Tiles,
+    describe: Callable[[Any], None],
+    compress_draft: bool = True,
+    **options: Any,
+) -> None:
+    """GDAL makes a COG only as a copy, so the tiles go to a plain GeoTIFF first."""
+    draft = path.with_suffix(".draft.tif")
+    layout: dict[str, Any] = {"tiled": True, "blockxsize": 512, "blockysize": 512}
+    layout |= {"sparse_ok": True, "bigtiff": "if_safer"}
+    if compress_draft:
+        layout |= {"compress": "zstd", "zstd_level": 1}
+    profile = "GTiff", grid.width, grid.height, 1, grid.wkt, grid.transform, dtype, 0
+    threads = "ALL_CPUS" if grid.width * grid.height > WORTH_THREADS else "1"
+    windows = {}
+    try:
+        with rasterio.Env(GDAL_NUM_THREADS=threads):
+            with rasterio.open(draft, "w", *profile, **layout) as raster:
+                describe(raster)
+                for box, pixels in tiles:
+                    if pixels.any():
+                        window = Window(box.left, box.top, *box.shape[::-1])
+                        raster.write(pixels.astype(dtype, copy=False), 1, window=window)
+                        windows[window] = np.count_nonzero(pixels)
+            written = sum(window.width * window.height for window in windows)
+            is_sparse = written < grid.width * grid.height / 2
+            options |= {"compress": "deflate", "bigtiff": "if_safer"}
+            with rasterio.Env(COG_TMP_COMPRESSION="ZSTD" if is_sparse else "NONE"):
+                # Not all readers take a sparse file.
+                rasterio.shutil.copy(draft, path, "COG", sparse_ok=is_sparse, **options)
+            draft.unlink()
+            # GDAL does not report a write that fails while it closes a file.
+            with rasterio.open(path) as raster:
+                found = [np.count_nonzero(raster.read(1, window=window)) for window in windows]
+    except (RasterioError, CPLE_BaseError) as error:
+        raise OSError(f"{path.name} failed, perhaps on a full disk ({error})") from error
+    if found != list(windows.values()):
+        raise OSError(f"{path.name} came out incomplete, perhaps on a full disk")

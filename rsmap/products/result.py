@@ -1,0 +1,160 @@
+"""A map that is computed when it is first needed, and only once."""
+
+import html
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rsmap.core.choices import PolygonFormat, Progress, check_choice
+from rsmap.core.legend import LandClass
+from rsmap.inference.job import Job
+from rsmap.inference.pipeline import Pipeline, Summary, ignoring_inputs
+from rsmap.products.area_table import Area, area_rows
+from rsmap.products.scene_files import save_scene
+from rsmap.products.tracing import trace_tile
+from rsmap.scene.product import Finding
+
+if TYPE_CHECKING:  # each takes a good part of a second to import, and the command needs none
+    import geopandas
+    import pandas
+    import xarray
+
+SHOWN_AT_ONCE = 200
+"""Chips."""
+
+
+class Result:
+    """What `rsmap.classify` returns. Its temporary files go when it and its arrays do."""
+
+    def __init__(self, job: Job, progress: Progress | None = None) -> None:
+        self._job = job
+        self._pipeline = Pipeline(job)
+        self._progress = progress
+
+    def __repr__(self) -> str:
+        grid = self._job.upright.stored
+        return f"<rsmap.Result of {self._job.scene.name}: {grid.width} x {grid.height} pixels>"
+
+    def _repr_html_(self) -> str | None:
+        """In a notebook: the report, unless showing it would start a long computation."""
+        from rsmap.products.report import report
+
+        if not self._pipeline.summary and sum(self._job.chip_counts.values()) > SHOWN_AT_ONCE:
+            return None
+        page = html.escape(report(self._job, self.summary))
+        return (
+            f'<iframe sandbox="allow-scripts" width="100%" height="760" srcdoc="{page}"></iframe>'
+        )
+
+    @property
+    def stem(self) -> str:
+        """What the names of the saved files start with."""
+        return self._job.scene.stem
+
+    @property
+    def legend(self) -> dict[int, LandClass]:
+        """Each class's name and colour, by its code."""
+        return self._job.info.legend
+
+    @property
+    def findings(self) -> list[Finding]:
+        """What was decided about the scene, and on what evidence."""
+        return self._job.findings()
+
+    @property
+    def summary(self) -> Summary:
+        """The chips classified, the back end and the hectares. Computes the whole map."""
+        return self._pipeline.run(progress=self._progress)
+
+    @property
+    def warnings(self) -> list[str]:
+        """Reasons to doubt the map, such as ground that the weights do not know. Computes it."""
+        return self.summary.plots.doubts()
+
+    @cached_property
+    def landcover(self) -> xarray.DataArray:
+        """Class codes, and 0 for nodata and cloud. Lazy: a slice computes only what it needs."""
+        names = " ".join(land.name.replace(" ", "_") for land in self.legend.values())
+        return self._layer("landcover").assign_attrs(
+            flag_values=list(self.legend), flag_meanings=names
+        )
+
+    @cached_property
+    def confidence(self) -> xarray.DataArray:
+        """The probability of the chosen class in per cent, and 0 where there is none."""
+        return self._layer("confidence").assign_attrs(units="percent")
+
+    def areas(self) -> pandas.DataFrame:
+        """Hectares and share by class, then hectares of cloud, snow and nodata."""
+        import pandas
+
+        rows = area_rows(self._job.info.classes, self.summary.hectares)
+        return pandas.DataFrame(rows, columns=Area._fields)
+
+    def polygons(self) -> geopandas.GeoDataFrame:
+        """A polygon for each region, in the scene's CRS."""
+        import geopandas
+
+        from rsmap.products.vectors import polygon_batches
+
+        self._pipeline.run(trace_tile, self._progress)
+        table = polygon_batches(self._pipeline).read_pandas()
+        geometry = geopandas.GeoSeries.from_wkb(table.pop("geometry"), crs=self._job.grid.crs)
+        return geopandas.GeoDataFrame(table, geometry=geometry)
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the map with its legend and coordinates, and return the matplotlib axes."""
+        from rsmap.products.plot import plot_map
+
+        return plot_map(self._job, self.summary, ax)
+
+    def save(
+        self,
+        folder: str | Path | None = None,
+        *,
+        polygons: bool = True,
+        polygon_format: PolygonFormat = "gpkg",
+        overwrite: bool = False,
+    ) -> dict[str, Path]:
+        """Write every file into `folder`, `<stem>_rsmap` by default, and return their paths."""
+        check_choice("polygon format", polygon_format, PolygonFormat)
+        folder = Path(f"{self.stem}_rsmap" if folder is None else folder)
+        return save_scene(
+            self._pipeline, folder, polygon_format if polygons else None, overwrite, self._progress
+        )
+
+    def _layer(self, layer: str) -> xarray.DataArray:
+        import dask.array
+        import rioxarray  # noqa: F401 (adds the `rio` accessor)
+        import xarray
+
+        pipeline, upright = self._pipeline, self._job.upright
+        grid, name = upright.stored, f"{layer}-{pipeline.token}"
+        boxes = {index: upright.stored_box(tile) for index, tile in pipeline.tiles.items()}
+        tops = sorted({box.top for box in boxes.values()})
+        lefts = sorted({box.left for box in boxes.values()})
+        if self._job.options.scheduler:  # the cluster maps the whole scene in one go
+            graph: dict[Any, Any] = {f"run-{pipeline.token}": (pipeline.run,)}
+            after = dict.fromkeys(boxes, f"run-{pipeline.token}")
+        else:
+            graph = pipeline.graph()
+            after = {index: pipeline.key("map", index) for index in boxes}  # type: ignore[misc]
+        for index, box in boxes.items():
+            read = partial(pipeline.stored_tile, layer, index)
+            graph[name, tops.index(box.top), lefts.index(box.left)] = (
+                ignoring_inputs,
+                read,
+                after[index],
+            )
+        chunks = (
+            tuple(np.diff([*tops, grid.height]).tolist()),
+            tuple(np.diff([*lefts, grid.width]).tolist()),
+        )
+        pixels = dask.array.Array(graph, name, chunks, meta=np.empty((0, 0), np.uint8))
+        a, b, left, d, e, top = grid.transform[:6]
+        x, y = left + a * (np.arange(grid.width) + 0.5), top + e * (np.arange(grid.height) + 0.5)
+        coords = {} if b or d else {"y": y, "x": x}  # a turned grid has no one x for a column
+        array = xarray.DataArray(pixels, coords, ("y", "x"), layer)
+        return array.rio.write_crs(grid.wkt).rio.write_transform(grid.transform).rio.write_nodata(0)

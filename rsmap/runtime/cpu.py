@@ -1,0 +1,113 @@
+"""The CPU back end: the network compiled by OpenVINO once, and kept on disk."""
+
+import hashlib
+import logging
+import platform
+import sys
+from collections import deque
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from dask.system import CPU_COUNT
+
+from rsmap.core.choices import CHIP, Precision
+from rsmap.core.errors import OptionError
+from rsmap.models.weights.file import Weights
+from rsmap.runtime.cache import cached
+
+# OpenVINO reports its use to Intel unless this module fails to import. No setting of the user's
+# is touched.
+sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
+
+import openvino as ov  # noqa: E402
+
+log = logging.getLogger(__name__)
+
+FLOATS = {"fp32": "f32", "bf16": "bf16", "fp16": "f16", "int8": "f32"}
+"""Around int8 products all stays fp32: the errors of half precision would add to theirs."""
+
+
+class CompiledBackend:
+    """One chip a request and one thread a stream, so no chip's scores depend on the others."""
+
+    def __init__(self, weights: Weights, precision: Precision, workers: int | None) -> None:
+        core = ov.Core()
+        abilities = core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+        precision = _checked(precision, weights, abilities)
+        self._streams = min(workers or CPU_COUNT, CPU_COUNT)
+        settings = {
+            "INFERENCE_PRECISION_HINT": FLOATS[precision],
+            "NUM_STREAMS": self._streams,
+            "INFERENCE_NUM_THREADS": self._streams,
+            "ENABLE_HYPER_THREADING": True,
+            "ENABLE_CPU_PINNING": False,
+        }
+
+        def compile_model() -> Any:
+            return core.compile_model(_converted(weights, precision), "CPU", settings)
+
+        processor = core.get_property("CPU", "FULL_DEVICE_NAME")
+        name = _fingerprint(weights, precision, f"{processor} {abilities}")
+        # The model reads its matrices from these bytes, so they are kept.
+        self._bytes = cached(name, lambda: compile_model().export_model().getbuffer())
+        self._model = core.import_model(ov.Tensor(self._bytes, shared_memory=True), "CPU", settings)
+        self.description = f"OpenVINO {precision} on the CPU"
+
+    def score(self, chips: np.ndarray) -> np.ndarray:
+        scores = np.empty((len(chips), *list(self._model.output().shape)[1:]), np.float32)
+        running: deque[tuple[int, Any]] = deque()
+
+        def finish_oldest() -> Any:
+            done, request = running.popleft()
+            request.wait()
+            scores[done] = request.get_output_tensor().data[0]
+            return request
+
+        for index, chip in enumerate(chips):
+            busy = len(running) >= 2 * self._streams
+            request = finish_oldest() if busy else self._model.create_infer_request()
+            request.start_async(chip[None])
+            running.append((index, request))
+        while running:
+            finish_oldest()
+        return scores
+
+
+def _checked(precision: Precision, weights: Weights, abilities: list[str]) -> Precision:
+    """The precision to run in: by default the fastest that keeps the map."""
+    has_int8 = bool(weights.int8_tensors())
+    if precision == "auto":
+        if has_int8 and platform.machine().lower() in ("x86_64", "amd64"):
+            return "int8"
+        return "bf16" if "BF16" in abilities else "fp32"
+    if precision == "int8" and not has_int8:
+        raise OptionError(
+            f"--precision int8 needs activation ranges, and {weights.path.name} holds none. "
+            "Leave out --precision."
+        )
+    if precision in ("bf16", "fp16") and precision.upper() not in abilities:
+        raise OptionError(f"This CPU has no {precision}. Leave out --precision.")
+    return precision
+
+
+def _fingerprint(weights: Weights, precision: Precision, processor: str) -> str:
+    """Changes with all that the compiled network depends on, the code of the networks too."""
+    digest = hashlib.sha256(f"{weights.sha256} {precision} {processor} {ov.__version__}".encode())
+    for source in sorted((Path(__file__).parents[1] / "models").rglob("*.py")):
+        digest.update(source.read_bytes())
+    return f"{weights.info.model}-{digest.hexdigest()[:24]}"
+
+
+def _converted(weights: Weights, precision: Precision) -> Any:
+    log.info("Compiling %s for this CPU. Later runs skip this.", weights.info.model)
+    import torch
+
+    from rsmap.models.int8 import quantise
+    from rsmap.models.scorer import load_scorer
+
+    example = torch.zeros(1, len(weights.info.bands), CHIP, CHIP, dtype=torch.uint8)
+    scorer = load_scorer(weights)
+    if precision == "int8":
+        quantise(scorer.network, weights.int8_tensors())
+    return ov.convert_model(torch.export.export(scorer, (example,)))

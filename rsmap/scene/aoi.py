@@ -1,0 +1,134 @@
+"""The area of interest and the user's mask, from a bounding box, a vector file or a raster."""
+
+import math
+import os
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import shapely
+from affine import Affine
+from rasterio.features import rasterize
+
+from rsmap.core.errors import OptionError, OutsideAreaError
+from rsmap.core.grid import Box, Grid
+from rsmap.io.urls import address_of, file_name, shown
+from rsmap.scene.file_raster import FileRaster
+from rsmap.scene.find import RASTER_SUFFIXES
+from rsmap.scene.vector_layers import NotALayerError, place, read_layer
+
+NUMBER = r"([-+]?\d+\.?\d*(?:e[-+]?\d+)?)"
+BOUNDS = re.compile(
+    r"[\s(\[]*" + r"[\s,;]+".join([NUMBER] * 4) + r"[\s)\],;@]*(\[)?([a-z]+:\w+)?\]?\s*", re.I
+)
+
+
+@dataclass(frozen=True)
+class Shapes:
+    """Polygons in the pixel coordinates of a grid."""
+
+    tree: shapely.STRtree
+
+    def touch(self, boxes: np.ndarray) -> np.ndarray:
+        """Which of the (top, left, bottom, right) rows meet a polygon."""
+        touched = np.zeros(len(boxes), bool)
+        touched[self.tree.query(shapely.box(*boxes.T[[1, 0, 3, 2]]), "intersects")[0]] = True
+        return touched
+
+    def bounds(self) -> Box:
+        left, top, right, bottom = shapely.total_bounds(self.tree.geometries)
+        return Box(math.floor(top), math.floor(left), math.ceil(bottom), math.ceil(right))
+
+    def cover(self, box: Box) -> np.ndarray:
+        """True for the pixels whose centres are inside."""
+        top, left, bottom, right = box.grow(1)
+        near = self.tree.geometries[self.tree.query(shapely.box(left, top, right, bottom))]
+        parts = shapely.clip_by_rect(near, left, top, right, bottom)
+        parts = parts[shapely.area(parts) > 0]
+        if not len(parts):
+            return np.zeros(box.shape, bool)
+        corner = Affine.translation(box.left, box.top)
+        return rasterize(parts, box.shape, transform=corner, dtype="uint8") > 0
+
+
+@dataclass(frozen=True)
+class RasterMask:
+    """Pixels that are neither 0 nor the file's nodata value."""
+
+    raster: FileRaster
+    grid: Grid
+
+    def cover(self, box: Box) -> np.ndarray:
+        values = self.raster.read([0], self.grid, box)[0]
+        return (np.nan_to_num(values) != 0) & (values != self.raster.header.bands[0].nodata)
+
+
+def read_mask(mask: Any, grid: Grid, option: str = "--mask") -> Shapes | RasterMask:
+    is_path = isinstance(mask, str | os.PathLike)
+    if is_path and file_name(address_of(mask)).lower().endswith(RASTER_SUFFIXES):
+        raster = FileRaster(address_of(mask), expand_palette=False)
+        if len(raster.header.bands) > 1:
+            raise OptionError(f"{option} {raster.name} has several bands; a mask has one.")
+        if raster.header.grid.footprint_in(grid).clip(grid.box).empty:
+            raise OptionError(f"{option} {raster.name} does not overlap the scene.")
+        return RasterMask(raster, grid)
+    return _read_shapes(option, mask, grid)
+
+
+def read_aoi(aoi: Any, grid: Grid) -> Shapes:
+    shapes = _read_shapes("--aoi", aoi, grid)
+    if not shapes.touch(np.array([grid.box]))[0]:
+        raise OutsideAreaError(
+            "--aoi does not overlap the scene. A bounding box is west,south,east,north in degrees "
+            "or in the scene's CRS, or is followed by its own, as in ...,EPSG:3857."
+        )
+    return shapes
+
+
+def _read_shapes(option: str, given: Any, grid: Grid) -> Shapes:
+    if isinstance(given, dict) and "coordinates" in given.get("geometry", given):
+        given = shapely.geometry.shape(given.get("geometry", given))
+    if isinstance(given, list | tuple | np.ndarray):
+        given = ",".join(map(str, given))
+    if isinstance(given, shapely.Geometry):
+        return _place_bare(given, grid)
+    if isinstance(given, str) and (match := BOUNDS.fullmatch(given)):
+        west, south, east, north = map(float, match.groups()[:4])
+        if match[5]:  # QGIS writes xmin,xmax,ymin,ymax [CRS]
+            south, east = east, south
+        if west > 0 > east and west <= 180 and west - east > 180:  # across the antimeridian
+            east += 360
+        if west >= east or south >= north:
+            raise OptionError(f"{option} {given} is not west,south,east,north.")
+        box = shapely.box(west, south, east, north)
+        return _place(option, [box], match[6], grid) if match[6] else _place_bare(box, grid)
+    if not (isinstance(given, str | os.PathLike) or hasattr(given, "geometry")):
+        raise OptionError(
+            f"{option} takes a file, a bounding box, a geometry or a GeoDataFrame, not "
+            f"{type(given).__name__}."
+        )
+    try:
+        layer = read_layer(option, given, attributes=False)
+    except NotALayerError:
+        raise OptionError(
+            f"{option} {shown(address_of(given))} is neither a vector file that can be read nor a "
+            "bounding box such as -75.7,37.6,-75.6,37.7."
+        ) from None
+    polygons = layer.geometries[shapely.area(layer.geometries) > 0]
+    if len(layer.geometries) and not len(polygons):
+        raise OptionError(
+            f"The layer given as {option} has no polygons. Buffer its points or lines."
+        )
+    return _place(option, polygons, layer.crs, grid)
+
+
+def _place_bare(geometry: shapely.Geometry, grid: Grid) -> Shapes:
+    """Coordinates with no CRS are degrees if they can be, and else the scene's own."""
+    west, south, east, north = geometry.bounds
+    in_degrees = max(abs(west), abs(east)) <= 360 and max(abs(south), abs(north)) <= 90
+    return _place("", [geometry], "EPSG:4326" if in_degrees else grid.crs, grid)
+
+
+def _place(option: str, geometries: Any, crs: Any, grid: Grid) -> Shapes:
+    return Shapes(shapely.STRtree(place(option, geometries, crs, grid)[0]))

@@ -1,1 +1,0 @@
-"""Teaching a network the user's own classes from labels on a scene."""

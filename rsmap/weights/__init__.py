@@ -1,1 +1,0 @@
-"""The weights file format, the hub trunks that files build on, and the shipped files."""

@@ -1,0 +1,169 @@
+"""The shipped weights, on the sample and on real scenes. These fetch the trunk from the hub."""
+
+import os
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+from typing import get_args
+
+import numpy as np
+import pytest
+import rasterio
+import rioxarray
+import torch
+from affine import Affine
+from helpers import ROOT, SAMPLE, agreement_with_fp32, write_raster
+
+import rsmap
+from rsmap.core.choices import ModelName
+from rsmap.core.errors import RsmapError
+from rsmap.models.scorer import untrained_network
+from rsmap.models.weights.registry import SHIPPED, find_weights
+from rsmap.runtime import Network
+from rsmap.runtime.gpu import TorchBackend
+from rsmap.training.recipe import Recipe, read_recipe
+
+LEGENDS = {
+    "sentinel2": "annual_crop forest herbaceous_vegetation highway industrial pasture "
+    "permanent_crop residential river sea_lake",
+    "aerial": "cropland grass shrub forest water residential buildings paved",
+}
+MODELS = get_args(ModelName)
+OPEN_LAND, FOREST, WATER = (1, 3, 6, 7), (2,), (9, 10)
+
+
+@pytest.fixture(scope="module")
+def sample_map():
+    return rsmap.classify(SAMPLE, model="fg_swin_kan").landcover.to_numpy()
+
+
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("name", LEGENDS)
+def test_the_weights_have_the_promised_codes_and_come_from_their_recipe(name, model):
+    weights = find_weights(name, model)
+    assert [land.name for land in weights.info.classes] == LEGENDS[name].split()
+    recipe = read_recipe(ROOT / "workflows" / "shipped" / f"{name}_{model}.toml")
+    assert Recipe.model_validate(weights.info.training.recipes[-1]) == recipe
+    assert weights.info.scores["validation_calibration_error"] < 0.05
+    with torch.device("meta"):
+        names = untrained_network(weights.info).state_dict().keys()
+    assert names >= {name.partition(":")[0] for name in weights.tensors()}
+    assert names >= {f"{name.partition(':')[2]}.weight" for name in weights.int8_tensors()} != set()
+
+
+def test_all_shipped_weights_fit_their_budget():
+    assert sum(path.stat().st_size for path in SHIPPED.iterdir()) < 55e6
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_each_network_maps_the_sample_much_as_the_default_does(model, sample_map, monkeypatch):
+    backend = TorchBackend(find_weights("sentinel2", model), "cpu", batch_size=1)
+    monkeypatch.setattr(Network, "load", lambda _: backend)  # compiling takes longer than this
+    codes = rsmap.classify(rioxarray.open_rasterio(SAMPLE)[:, :416, :416], model=model).landcover
+    groups = np.array([0, 3, 2, 3, 4, 4, 3, 3, 4, 1, 1])
+    assert (groups[codes] == groups[sample_map[:416, :416]]).mean() > 0.75
+
+
+def test_the_default_precision_keeps_the_map(monkeypatch):
+    scene = rioxarray.open_rasterio(SAMPLE)[:, :416, :416]
+    assert agreement_with_fp32(scene, find_weights("sentinel2", None).path, monkeypatch) > 0.99
+
+
+def test_false_colour_is_called_unfamiliar_and_true_colour_is_not():
+    scene = rioxarray.open_rasterio(SAMPLE)[:, :224, :224]
+    assert rsmap.classify(scene).warnings == []
+    (warning,) = rsmap.classify(scene, bands="red=4,green=3,blue=2").warnings
+    assert "unlike anything" in warning
+
+
+def test_the_samples_map_shows_its_fields_woods_and_creeks(sample_map):
+    with rasterio.open(SAMPLE) as sample:
+        _, green, red, nir = sample.read() / 1e4
+    creeks = nir < 0.5 * green
+    creeks[650:, 650:] = False  # the salt marsh, whose wet ground is as dark in infrared as water
+    assert np.isin(sample_map[creeks], WATER).mean() > 0.95
+    assert np.isin(sample_map[(red < 0.05) & (nir > 0.15)], FOREST).mean() > 0.7
+    assert np.isin(sample_map[(red > 0.11) & (nir > 0.17)], OPEN_LAND).mean() > 0.7
+    assert (sample_map == 0).mean() < 0.01
+
+
+def test_the_default_precision_agrees_with_torch_fp32(sample_map, monkeypatch):
+    backend = TorchBackend(find_weights("sentinel2", None), "cpu", "fp32", batch_size=5)
+    monkeypatch.setattr(Network, "load", lambda _: backend)
+    assert (rsmap.classify(SAMPLE).landcover.to_numpy() == sample_map).mean() >= 0.99
+
+
+def test_blocks_batches_and_workers_do_not_change_the_map(sample_map):
+    result = rsmap.classify(SAMPLE, block_size=2, batch_size=3, workers=1)
+    assert np.array_equal(result.landcover, sample_map)
+
+
+def test_lossless_encodings_give_the_same_map():
+    with rasterio.open(SAMPLE) as sample:
+        pixels = sample.read()[:, -416:, -416:]
+        place = {"crs": sample.crs, "transform": sample.transform}
+    names = np.array(["B02", "B03", "B04", "B08"])
+    for name, band in zip(names, pixels, strict=True):
+        write_raster(f"bands/{name}.tif", band, **place)
+    flipped = place | {"transform": place["transform"] @ Affine(1, 0, 0, 0, -1, 416)}
+    write_raster("flipped.tif", pixels[:, ::-1], names=names.tolist(), **flipped)
+    write_raster(
+        "floats.tif",
+        (pixels[::-1] / 1e4).astype("f4"),
+        names=["nir", "red", "green", "blue"],
+        **place,
+    )
+    write_raster("shifted.tif", pixels + 1000, scale=1e-4, offset=-0.1, tiled=True, **place)
+    plain = rsmap.classify("bands").landcover.to_numpy()
+    for scene, rows in (("flipped.tif", -1), ("floats.tif", 1), ("shifted.tif", 1)):
+        assert (rsmap.classify(scene).landcover.to_numpy()[::rows] == plain).mean() >= 0.99
+
+
+def test_the_wheel_holds_the_weights():
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", Path.cwd()]
+    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
+    with zipfile.ZipFile(next(Path().glob("*.whl"))) as wheel:
+        packed = {Path(name).name for name in wheel.namelist() if name.endswith(".safetensors")}
+    assert packed == {path.name for path in SHIPPED.iterdir()} != set()
+
+
+@pytest.mark.parametrize(
+    ("case", "target"),
+    [("patchwork", 0.95), ("virginia_nir", 0.90), ("overcast", 0.90), ("autzen", 0.78)],
+)
+def test_scores_on_labelled_scenes(test_data, case, target, monkeypatch):
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    scorer = [sys.executable, test_data / "tools" / "score_maps.py", case]
+    assert float(subprocess.check_output(scorer, text=True).split()[1]) >= target
+
+
+def test_every_real_scene_is_understood_or_refused_with_a_remedy(test_data):
+    scenes = test_data / "scenes"
+    files = [path for path in scenes.rglob("*") if path.suffix in (".tif", ".jp2", ".jpg")]
+    understood = set()
+    for scene in (
+        *files,
+        scenes / "labelled/virginia",
+        scenes / "sentinel2/aquileia",
+        scenes / "landsat/l8_cloudy",
+    ):
+        try:
+            rsmap.inspect(scene)
+            understood.add(scene.stem)
+        except RsmapError as error:
+            refusal = str(error)
+            assert scene.name in refusal
+            assert any(word in refusal for word in ("--", "give a", "Assign", "Georeference"))
+    aerial = {"ortho_1ft", "ortho1_1m", "alpha_band", "internal_mask", "webp"}
+    aerial |= {"korea_snow_60cm_ycbcr_mask", "naip_north_dakota_2020_5m"}
+    assert understood == aerial | {"virginia", "s2_l1c_scene0", "s2_l1c_scene3"}
+
+
+def test_taught_raleigh_beats_a_smoothed_random_forest(test_data):
+    folder = test_data / "scenes" / "labelled" / "raleigh"
+    scene, polygons = folder / "landsat7_2000.tif", folder / "polygons.gpkg"
+    rsmap.teach(scene, polygons, "w", field="label")
+    mapped = rsmap.classify(scene, weights="w").save(polygons=False)["landcover"]
+    found = rsmap.assess(mapped, folder / "landcover1996.tif", match="codes", exclude=polygons)
+    assert found.overall_accuracy > 0.64  # the forest's, by benchmarks/teaching.py
