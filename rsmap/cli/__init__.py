@@ -57,6 +57,11 @@ def _rsmap(
     """Land-cover maps from satellite and aerial scenes."""
 
 
+def _skip_last_collection() -> None:
+    if "triton" not in sys.modules:  # which torch brings, and which lists all that is not freed
+        gc.freeze()
+
+
 def main() -> None:
     log = logging.getLogger("rsmap")
     log.addHandler(logging.StreamHandler())
@@ -64,7 +69,7 @@ def main() -> None:
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     # Else the libraries' own objects are searched for cycles time and again, and at exit.
     gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     # A job that is told to stop removes its temporary files, as one that is interrupted does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

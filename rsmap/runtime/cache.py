@@ -18,23 +18,26 @@ MOST_KEPT = 12
 CHECKSUM_BYTES = 4
 
 
-def cached(name: str, make: Callable[[], memoryview]) -> np.ndarray:
-    """The bytes that are kept under a name. They are made if they are missing or damaged."""
+def cached[T](name: str, make: Callable[[], memoryview], load: Callable[[np.ndarray], T]) -> T:
+    """Load the bytes that are kept under a name.
+
+    They are made if they are missing or damaged, or if `load` refuses them with a RuntimeError.
+    """
     path = cache_folder() / f"{name}.blob"
     with ExitStack() as stack:
         with suppress(OSError):  # keeping them then fails too, and says why
             path.parent.mkdir(parents=True, exist_ok=True)
             stack.enter_context(FileLock(path.with_name("lock")))
-        with suppress(OSError):
+        with suppress(OSError, RuntimeError):
             content, checksum = np.split(np.fromfile(path, np.uint8), [-CHECKSUM_BYTES])
             if content.size and checksum.tobytes() == _checksum(content):
-                return content
+                return load(content)
         content = np.frombuffer(make(), np.uint8)
         try:
             _keep(content, path)
         except (OSError, OutputError) as error:
             log.warning("Cannot keep the compiled network, so set RSMAP_CACHE. %s", error)
-        return content
+        return load(content)
 
 
 def _checksum(content: np.ndarray) -> bytes:

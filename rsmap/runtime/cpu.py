@@ -44,14 +44,17 @@ class CompiledBackend:
             "ENABLE_CPU_PINNING": False,
         }
 
-        def compile_model() -> Any:
-            return core.compile_model(_converted(weights, precision), "CPU", settings)
+        def make() -> memoryview:
+            compiled = core.compile_model(_converted(weights, precision), "CPU", settings)
+            return compiled.export_model().getbuffer()
+
+        def load(blob: np.ndarray) -> Any:
+            self._blob = blob  # the model reads its matrices from these bytes
+            return core.import_model(ov.Tensor(blob, shared_memory=True), "CPU", settings)
 
         processor = core.get_property("CPU", "FULL_DEVICE_NAME")
         name = _fingerprint(weights, precision, f"{processor} {abilities}")
-        # The model reads its matrices from these bytes, so they are kept.
-        self._bytes = cached(name, lambda: compile_model().export_model().getbuffer())
-        self._model = core.import_model(ov.Tensor(self._bytes, shared_memory=True), "CPU", settings)
+        self._model = cached(name, make, load)
         self.description = f"OpenVINO {precision} on the CPU"
 
     def score(self, chips: np.ndarray) -> np.ndarray:
@@ -94,7 +97,8 @@ def _checked(precision: Precision, weights: Weights, abilities: list[str]) -> Pr
 def _fingerprint(weights: Weights, precision: Precision, processor: str) -> str:
     """Changes with all that the compiled network depends on, the code of the networks too."""
     digest = hashlib.sha256(f"{weights.sha256} {precision} {processor} {ov.__version__}".encode())
-    for source in sorted((Path(__file__).parents[1] / "models").rglob("*.py")):
+    here = Path(__file__)
+    for source in [here, *sorted((here.parents[1] / "models").rglob("*.py"))]:
         digest.update(source.read_bytes())
     return f"{weights.info.model}-{digest.hexdigest()[:24]}"
 
@@ -110,4 +114,11 @@ def _converted(weights: Weights, precision: Precision) -> Any:
     scorer = load_scorer(weights)
     if precision == "int8":
         quantise(scorer.network, weights.int8_tensors())
-    return ov.convert_model(torch.export.export(scorer, (example,)))
+    return convert(scorer, example)
+
+
+def convert(module: Any, example: Any) -> Any:
+    """For this shape alone. OpenVINO would leave every size open, and fuse far fewer kernels."""
+    import torch
+
+    return ov.convert_model(torch.export.export(module, (example,)), input=list(example.shape))

@@ -17,6 +17,7 @@ from rsmap.models.scorer import ChipScorer, load_scorer, untrained_network
 from rsmap.models.weights.file import read_weights
 from rsmap.models.weights.registry import find_weights
 from rsmap.runtime import Network, cpu, devices
+from rsmap.runtime.cache import cached
 from rsmap.runtime.cpu import CompiledBackend
 from rsmap.runtime.gpu import TorchBackend
 
@@ -64,6 +65,30 @@ def test_a_damaged_cache_is_made_again(tiny, chips, reference, tmp_path, monkeyp
     np.testing.assert_allclose(CompiledBackend(tiny, "fp32", 1).score(chips), reference, atol=1e-4)
     monkeypatch.setattr(cpu, "_converted", None)
     assert CompiledBackend(tiny, "fp32", 1).description == "OpenVINO fp32 on the CPU"
+
+
+def test_a_whole_file_that_openvino_refuses_is_made_again(
+    tiny, chips, reference, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("RSMAP_CACHE", str(tmp_path))
+    monkeypatch.setattr(cpu, "_fingerprint", lambda *_: "tiny")
+    cached("tiny", lambda: memoryview(bytes(1000)), len)
+    np.testing.assert_allclose(CompiledBackend(tiny, "fp32", 1).score(chips), reference, atol=1e-4)
+    assert (tmp_path / "tiny.blob").stat().st_size > 10_000
+
+
+def test_the_first_run_says_that_it_compiles_and_prints_no_librarys_noise(tiny, scene, tmp_path):
+    run = [sys.executable, "-c", "from rsmap.cli import main; main()", "classify", scene]
+    run += ["--weights", tiny.path, "--device", "cpu"]
+    environment = os.environ | {"RSMAP_CACHE": str(tmp_path / "cache")}
+    first, second = (
+        subprocess.run(
+            [*run, "-o", name], env=environment, capture_output=True, text=True, check=True
+        ).stderr.splitlines()
+        for name in ("first", "second")
+    )
+    first.remove("Compiling fg_swin_kan for this CPU. Later runs skip this.")
+    assert len(first) == len(second)
 
 
 def test_a_warm_run_needs_no_torch_and_starts_no_telemetry(tiny, scene, tmp_path):

@@ -1,3 +1,5 @@
+import platform
+
 import numpy as np
 import pytest
 import torch
@@ -7,10 +9,8 @@ from torch import nn
 from rsmap.models.int8 import FixedProduct, PolynomialGelu, TokenProduct, quantise
 from rsmap.models.scorer import load_scorer
 from rsmap.models.weights.file import read_weights, write_weights
-from rsmap.runtime.cpu import CompiledBackend, ov
+from rsmap.runtime.cpu import CompiledBackend, convert, ov
 from rsmap.training.int8_layers import TRIAL_CHIPS, int8_tensors
-
-pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.trace")
 
 LAYERS = {
     "linear": (lambda: nn.Linear(32, 48), (1, 5, 9, 32), -1),
@@ -30,7 +30,7 @@ def plain(tmp_path_factory):
 
 
 def compiled(layer, x):
-    model = ov.convert_model(layer, example_input=x, input=list(x.shape))
+    model = convert(layer, x)
     return ov.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(x.numpy())[0]
 
 
@@ -44,6 +44,20 @@ def test_a_product_is_close_though_its_channels_differ_a_hundredfold(kind):
     product = FixedProduct(layer, torch.stack([-0.2 * spans, 0.8 * spans]))
     assert 0 < (product(x) - layer(x)).std() < 0.02 * layer(x).std()
     np.testing.assert_allclose(compiled(product, x), product(x), atol=0.02)
+
+
+@pytest.mark.skipif(platform.machine().lower() not in ("x86_64", "amd64"), reason="not x86")
+@torch.no_grad()
+def test_a_product_is_compiled_for_one_shape_and_runs_on_an_integer_kernel():
+    product = TokenProduct(nn.Linear(32, 48), torch.ones(2, 32))
+    model = convert(product, torch.zeros(1, 9, 32))
+    assert not model.is_dynamic()
+    graph = ov.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"}).get_runtime_model()
+    kernels = [
+        tuple(node.rt_info[key].astype(str) for key in ("layerType", "runtimePrecision"))
+        for node in graph.get_ops()
+    ]
+    assert ("Convolution", "u8") in kernels
 
 
 @torch.no_grad()
