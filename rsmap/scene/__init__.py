@@ -18,6 +18,7 @@ from rsmap.core.scaling import Scaling, Units, holds_zero
 from rsmap.scene.bands import BandChoice, choose_bands
 from rsmap.scene.find import find_products
 from rsmap.scene.numbers import check_like_training, choose_numbered_bands, read_as_numbers
+from rsmap.scene.optional_bands import Usable, covers, usable_bands
 from rsmap.scene.piece import VALID, Piece, Pixels
 from rsmap.scene.product import Finding, Product
 from rsmap.scene.radiometry import choose_radiometry
@@ -93,11 +94,15 @@ class Needs(NamedTuple):
     raw: bool = False
     scaling: Scaling | None = None
     """Of the values that they learned from."""
+    optional: tuple[str, ...] = ("nir",)
+    """Of `OPTIONAL_BANDS`. Those that the scene has are among its roles."""
+    snow_is_ground: bool = False
+    """Pixels that a product's mask flags as snow are valid."""
 
 
 def open_scene(source: Any, options: Options, coarsest: float, needs: Needs) -> Scene:
     """Work out what a scene is, or refuse it. `coarsest` is the largest pixel, in metres."""
-    needed, raw, scaling = needs
+    needed, raw, scaling = needs.bands, needs.raw, needs.scaling
     products, stem = find_products(source, options.mosaic)
     alike: dict[Any, list[Product]] = defaultdict(list)
     for product in products:
@@ -123,16 +128,26 @@ def open_scene(source: Any, options: Options, coarsest: float, needs: Needs) -> 
         for tile, radiometry in zip(tiles, radiometries, strict=True):
             kinds.add(radiometry.units)
             quality = [(tile.bands[place], kind) for place, kind in choice.quality.items()]
+            own = _finest(tile, choice).grid
+            wanted = (*RGB, *needed, *needs.optional)
+            bands = {role: tile.bands[at] for role, at in choice.roles.items() if role in wanted}
+            asked = {role: tile.bands[at] for role, at in choice.others.items() if role in wanted}
+            extra = Usable()
+            if asked:
+                extra = usable_bands(asked, bands["red"], radiometry.calibrations["red"], own)
             piece = Piece(
-                _finest(tile, choice).grid.footprint_in(grid).clip(grid.box),
-                {role: tile.bands[place] for role, place in choice.roles.items()},
-                radiometry.calibrations,
+                own.footprint_in(grid).clip(grid.box),
+                bands | extra.bands,
+                radiometry.calibrations | extra.calibrations,
                 (*quality, *((band, band_key(band.name)) for band in tile.flags)),
                 mask_clouds=options.clouds != "off",
                 needed=tuple(role for role in needed if role in choice.roles),
                 black_is_data=scaling is not None and raw and holds_zero(scaling),
+                mask_snow=not needs.snow_is_ground,
+                is_reflectance=radiometry.units == "reflectance",
             )
             pieces.append(piece)
+            findings += [*_describe_extra(tile, choice, extra), *extra.left_out]
             findings += [radiometry.finding, _describe_masks(piece)]
     if len(kinds) > 1:
         raise SceneError(f"{name} mixes 8-bit pictures with reflectance. Map each kind apart.")
@@ -160,7 +175,7 @@ def _pool(combine: np.ufunc, pixels: np.ndarray, factor: int) -> np.ndarray:
 
 def _signature(product: Product) -> Any:
     """Products with one signature have the same bands."""
-    headers = product.bands[0].raster.header.bands
+    headers = product.main_band.raster.header.bands
     names = tuple(band.name for band in product.bands)
     return names, tuple((h.dtype, h.colour) for h in headers), sensor_named_in(product.clues)
 
@@ -195,8 +210,7 @@ def _common_grid(name: str, grids: list[Grid], coarsest: float) -> Grid:
 def _check_bands_meet(product: Product, choice: BandChoice) -> None:
     grid = _finest(product, choice).grid
     for band in (product.bands[place] for place in (*choice.roles.values(), *choice.quality)):
-        shared = band.raster.header.grid.footprint_in(grid).clip(grid.box)
-        if math.prod(shared.shape) < 0.9 * grid.height * grid.width:
+        if not covers(band, grid):
             raise SceneError(
                 f"{band.raster.name} covers other ground than the other bands of {product.name}. "
                 "Give the files of one scene."
@@ -212,6 +226,12 @@ def _describe_grid(grid: Grid, headers: list[Header]) -> Finding:
         reason += f", over {len(headers)} tiles"
     value = f"{grid.width:,} x {grid.height:,} pixels of {width:.3g} x {height:.3g} m"
     return Finding("grid", value, reason)
+
+
+def _describe_extra(product: Product, choice: BandChoice, extra: Usable) -> list[Finding]:
+    places = {role: choice.others[role] for role in extra.bands}
+    used = ", ".join(f"{role}={product.names[at] or at + 1}" for role, at in places.items())
+    return [Finding("more bands", used, choice.findings[-1].reason)] if used else []
 
 
 def _describe_masks(piece: Piece) -> Finding:

@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 from rsmap.io.urls import file_name, shown
 from rsmap.scene.file_raster import FileRaster
+from rsmap.scene.product import main_band
 from rsmap.scene.raster import Band
 from rsmap.scene.sensors import QUALITY_BANDS, band_key
 
 # Tried in turn, so that a band's number wins over a colour in the name of a place.
 BAND_NAMES = (
     r"B\d{1,2}|B8A|band_?\d{1,2}|SCL|QA_PIXEL|BQA|Fmask",
-    r"red|green|blue|nir|nir08",
+    r"red_?edge_?[123]?|swir_?(?:16|22|[123])|red|green|blue|nir|nir08",
 )
 
 
@@ -29,7 +30,7 @@ def band_sets(rasters: Sequence[str]) -> list[tuple[str, list[Band]]]:
     found = []
     for (start, _), members in named_sets(rasters).items():
         bands = [Band(FileRaster(member.address), 0, member.band) for member in members]
-        if len(bands[0].raster.header.bands) == 1:  # else they are tiles, such as B1, B2, B3
+        if len(main_band(bands).raster.header.bands) == 1:  # else they are tiles: B1, B2, B3
             found.append((f"{start}*", bands))
     return found
 

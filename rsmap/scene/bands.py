@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -10,15 +10,17 @@ import numpy as np
 from rsmap.core.choices import RGB
 from rsmap.core.errors import OptionError, SceneError
 from rsmap.core.options import Options
+from rsmap.scene.band_order import USUAL_STACKS, stack_order, visible_order
+from rsmap.scene.optional_bands import RED_EDGE_AND_SWIR, places_by_name
 from rsmap.scene.pixel_sample import sample_pixels
 from rsmap.scene.product import Finding, Product
 from rsmap.scene.sensors import QUALITY_BANDS, SENSORS, band_key, sensor_named_in
 
 ROLES = (*RGB, "nir")
-DARK_EVIDENCE = ("cirrus", "swir22")
-"""Bands that are never mapped, but are dark enough to show an offset even under cloud."""
 EXAMPLE = "--bands red=3,green=2,blue=1,nir=4"
 COARSEST_AERIAL = 8.0
+NAMED = "the product's name or metadata"
+DISPUTED_NUMBERS = ("b5", "b6", "b7", "b11")
 
 
 @dataclass(frozen=True)
@@ -26,9 +28,12 @@ class BandChoice:
     """Places in a product's list of bands."""
 
     roles: dict[str, int]
+    """The bands that the weights need, and any near infrared."""
     quality: dict[int, str]
     sensor: str | None
     findings: list[Finding]
+    others: dict[str, int] = field(default_factory=dict)
+    """Red-edge, short-wave infrared and cirrus bands. None has been opened."""
 
 
 class Listing(NamedTuple):
@@ -48,7 +53,8 @@ def choose_bands(
     sensor, sensor_reason = choose_sensor(product, options)
     sought = tuple(dict.fromkeys((*ROLES, *wanted)))
     if options.bands is not None:
-        roles, reason = as_given(product, options.bands, sought), "--bands"
+        allowed = tuple(dict.fromkeys((*sought, *RED_EDGE_AND_SWIR)))
+        roles, reason = as_given(product, options.bands, allowed), "--bands"
     else:
         keys = _without_places(product, sensor)
         roles, reason = _by_name(product, keys, sensor, sought), "the bands' names"
@@ -60,6 +66,10 @@ def choose_bands(
         if len(spectral) < 3 or (product.in_one_file and not any(keys[p] for p in spectral)):
             roles, reason = _unnamed(tiles, spectral, sensor)
     quality = {place: key for place, key in quality.items() if place not in roles.values()}
+    if sensor_reason not in ("--sensor", NAMED) and not options.bands and _may_be_landsat(keys):
+        roles = {
+            r: at for r, at in roles.items() if r in sought or keys[at] not in DISPUTED_NUMBERS
+        }
     if missing := [role for role in RGB if role not in roles]:
         names = ", ".join(band.name or str(place) for place, band in enumerate(product.bands, 1))
         raise SceneError(
@@ -68,9 +78,14 @@ def choose_bands(
         )
     used = [f"{r}={product.bands[roles[r]].name or roles[r] + 1}" for r in sought if r in roles]
     findings = [Finding("sensor", SENSORS[sensor].title, sensor_reason)] if sensor else []
-    return BandChoice(
-        roles, quality, sensor, [*findings, Finding("bands", ", ".join(used), reason)]
-    )
+    findings.append(Finding("bands", ", ".join(used), reason))
+    others = {role: roles.pop(role) for role in tuple(roles) if role not in sought}
+    return BandChoice(roles, quality, sensor, findings, others)
+
+
+def _may_be_landsat(keys: Sequence[str]) -> bool:
+    """Bands 2 to 4 are the same on Sentinel-2 and Landsat 8; those from 5 on are not."""
+    return not {"b8a", "b12", "scl"} & set(keys) and ("b8" not in keys or "b10" in keys)
 
 
 def named_places(
@@ -104,7 +119,7 @@ def choose_sensor(product: Product, options: Options) -> tuple[str | None, str]:
     if options.sensor:
         return options.sensor, "--sensor"
     if sensor := sensor_named_in(product.clues):
-        return sensor, "the product's name or metadata"
+        return sensor, NAMED
     if sensor := _sensor_of_bands(product.names):
         return sensor, "the bands' names"
     keys = [band_key(name) for name in product.names]
@@ -187,7 +202,8 @@ def _by_name(
         raise SceneError(
             f"{product.name} has more than one {repeated[0]} band. Choose, as in {EXAMPLE}."
         )
-    roles = {role: meanings.index(role) for role in (*sought, *DARK_EVIDENCE) if role in meanings}
+    roles = {role: meanings.index(role) for role in (*sought, "cirrus") if role in meanings}
+    roles = places_by_name(meanings, sensor) | roles
     if "nir08" in meanings:
         roles.setdefault("nir", meanings.index("nir08"))
     if (
@@ -252,33 +268,13 @@ def _unnamed(
         return dict(zip(RGB, spectral, strict=True)), "three unnamed 8-bit bands"
     if len(spectral) <= 4:
         pixels = sample_pixels([[tile.bands[place] for place in spectral] for tile in tiles])
-        if order := _order_by_pixels(pixels):
+        if order := visible_order(pixels):
             return dict(zip(order[0], spectral, strict=True)), order[1]
+    elif not is_8_bit and len(spectral) in map(len, USUAL_STACKS):
+        pixels = sample_pixels([[tile.bands[place] for place in spectral] for tile in tiles])
+        if stack := stack_order(pixels):
+            return dict(zip(stack, spectral, strict=True)), "the spectrum of the scene's plants"
     raise SceneError(
         f"{product.name} has {len(spectral)} bands without names, and its pixels do not show their "
         f"order. Name them, as in {EXAMPLE}" + (", or pass --sensor." if not sensor else ".")
     )
-
-
-def _order_by_pixels(pixels: np.ndarray) -> tuple[tuple[str, ...], str] | None:
-    """Haze lifts the darkest pixels most in blue, least in red; plants are bright in infrared."""
-    if not pixels.size:
-        return ROLES[: len(pixels)], "a scene with no data"
-    dark, bright = np.percentile(pixels[:3], (1, 95), axis=1)
-    first, second, third = dark
-    # Red varies most, which tells a hazy blue band from the red one of a desert.
-    spread = bright - dark
-    if len(pixels) == 3:
-        false_colour = np.mean(pixels[0] > 2 * np.maximum(pixels[1], pixels[2])) > 0.1
-        # Less margin is enough to doubt an order than to choose one.
-        if false_colour or (third < second < first > 1.1 * third and spread[2] > spread[0]):
-            return None
-        return RGB, "three unnamed bands, taken in the usual order"
-    red_first = 0 < first * 1.1 < second < third / 1.1 and spread[0] > spread[2]
-    blue_first = 0 < third * 1.1 < second < first / 1.1 and spread[2] > spread[0]
-    visible = pixels[:3].max(0)
-    plants = (pixels[3] > 1.5 * visible) & (pixels[3] > np.median(visible))
-    if plants.mean() > 0.05 and (red_first or blue_first):
-        order = RGB if red_first else RGB[::-1]
-        return (*order, "nir"), "haze rises from red to blue, and plants are bright in band 4"
-    return None

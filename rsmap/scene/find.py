@@ -12,7 +12,7 @@ from rsmap.core.errors import SceneError
 from rsmap.io.urls import absolute, address_of, file_name, is_remote, list_files, shown
 from rsmap.scene.band_files import band_sets
 from rsmap.scene.file_raster import UNREADABLE, FileRaster
-from rsmap.scene.product import Product
+from rsmap.scene.product import Product, main_band
 from rsmap.scene.raster import Raster, bands_of
 from rsmap.scene.stac import PackedItem, item_product, read_item
 from rsmap.scene.vendors import LANDSAT_METADATA, SAFE_METADATA, add_metadata
@@ -98,7 +98,7 @@ def _described(
     products = _group(rasters, keep_stacks)
     metadata = sorted(filter(_may_be_metadata, neighbours))
     for product in products:
-        add_metadata(product, product.bands[0].raster.address, metadata)
+        add_metadata(product, product.main_band.raster.address, metadata)
     if len(products) == 1 and not products[0].in_one_file:
         products[0].name = title
     return products
@@ -107,7 +107,7 @@ def _described(
 def _group(rasters: Sequence[str], keep_stacks: bool) -> list[Product]:
     """Sets of band files, and other files each alone. Beside a set, those are mostly previews."""
     sets = band_sets(rasters)
-    products = [Product(name, bands, _clues(bands[0].raster)) for name, bands in sets]
+    products = [Product(name, bands, _clues(main_band(bands).raster)) for name, bands in sets]
     if not sets:
         return [_stack(FileRaster(address)) for address in rasters]
     used = {band.raster.address for _, bands in sets for band in bands}

@@ -1,25 +1,32 @@
 """One product's pixels as reflectance, with the reason why each missing one is missing."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from rsmap.core.choices import NODATA, RGB
+from rsmap.core.choices import NODATA, RGB, SNOW
+from rsmap.core.errors import SceneError
 from rsmap.core.grid import Box, Grid
+from rsmap.io.urls import is_remote
+from rsmap.scene.enlarge import enlarged, is_coarser
+from rsmap.scene.optional_bands import RED_EDGE_AND_SWIR
 from rsmap.scene.pixel_sample import SATURATED, is_fill
 from rsmap.scene.raster import Band, Calibration, read_bands
 from rsmap.scene.sensors import QUALITY_BANDS
 
 VALID = 1
 
+log = logging.getLogger(__name__)
+
 
 class Pixels(NamedTuple):
     values: np.ndarray
-    """(bands, rows, columns) of float32, and 0 where the state is not VALID. A missing near
-    infrared value alone is NaN."""
+    """(bands, rows, columns) of float32, and 0 where the state is not VALID. Where only an
+    optional band is missing, it is NaN."""
     state: np.ndarray
     """(rows, columns): VALID, NODATA, CLOUD or SNOW."""
 
@@ -40,37 +47,70 @@ class Piece:
     needed: tuple[str, ...] = RGB
     """A pixel that lacks one of these bands has no data."""
     black_is_data: bool = False
+    mask_snow: bool = True
+    is_reflectance: bool = False
 
     def read(self, roles: Sequence[str], grid: Grid, box: Box) -> Pixels:
+        main = self.bands[self.needed[0]].raster
+        extra = [role for role in roles if role in RED_EDGE_AND_SWIR and role not in self.needed]
+        apart = [role for role in extra if self.bands[role].raster is not main]
+        together = list(dict.fromkeys([*(r for r in roles if r not in apart), *self.needed]))
         planes = read_bands(
-            [*(self.bands[r] for r in roles), *(b for b, _ in self.quality)], grid, box
+            [*(self.bands[r] for r in together), *(b for b, _ in self.quality)], grid, box
         )
-        raw = dict(zip(roles, planes, strict=False))
+        raw = dict(zip(together, planes, strict=False))
         missing = self._missing([raw[role] for role in self.needed], grid, box)
         if missing.all():
             return Pixels.empty(len(roles), box.shape)
         state = np.full(box.shape, VALID, np.uint8)
-        for (_, kind), plane in zip(self.quality, planes[len(roles) :], strict=True):
+        for (_, kind), plane in zip(self.quality, planes[len(together) :], strict=True):
             codes = np.nan_to_num(plane).astype(np.uint16, copy=False)
             for reason, where in QUALITY_BANDS[kind](codes).items():
                 if reason == NODATA:
                     missing |= where
-                elif self.mask_clouds:
+                elif self.mask_clouds and (self.mask_snow or reason != SNOW):
                     state[where] = reason
         state[missing] = NODATA
 
         values = np.empty((len(roles), *box.shape), np.float32)
         for out, role in zip(values, roles, strict=True):
-            scale, offset = np.array(self.calibrations[role], np.float32)
-            with np.errstate(over="ignore"):  # fill values may be the largest that a float holds
-                np.multiply(raw[role], scale, out=out, casting="unsafe")
-            if offset:
-                out += offset
-            if role not in self.needed:
-                out[self._band_fill(role, raw[role])] = np.nan
+            if role in apart:
+                out[:] = self._read_apart(role, grid, box)
+            else:
+                self._calibrated(role, raw[role], out)
         if (invalid := state != VALID).any():
             np.copyto(values, 0, where=invalid)
         return Pixels(values, state)
+
+    def _read_apart(self, role: str, grid: Grid, box: Box) -> np.ndarray | float:
+        """An optional band that has a file of its own."""
+        band = self.bands[role]
+        own = band.raster.header.grid
+
+        def read(on: Grid, part: Box) -> np.ndarray:
+            [stored] = read_bands([band], on, part)
+            return self._calibrated(role, stored, np.empty(part.shape, np.float32))
+
+        try:
+            if is_coarser(own, grid):
+                return enlarged(partial(read, own), own, grid, box)
+            return read(grid, box)
+        except SceneError as error:
+            if is_remote(band.raster.address):  # a second run may succeed, and must not differ
+                raise
+            log.warning("Part of the scene is mapped without its %s band: %s", role, error)
+            return np.nan
+
+    def _calibrated(self, role: str, stored: np.ndarray, out: np.ndarray) -> np.ndarray:
+        self.calibrations[role].apply(stored, out)
+        if self.is_reflectance and stored.dtype.kind == "f":
+            _snap_to_ten_thousandths(out)
+        if role not in self.needed:
+            fill = self._band_fill(role, stored)
+            if role != "nir":  # these bands' edges lie elsewhere than the visible ones'
+                fill |= stored == 0
+            out[fill] = np.nan
+        return out
 
     def _missing(self, planes: list[np.ndarray], grid: Grid, box: Box) -> np.ndarray:
         first = self.bands[self.needed[0]]
@@ -98,3 +138,11 @@ class Piece:
         if self.calibrations[role].offset < 0:  # products with an offset keep 0 for fill
             fill |= values == 0
         return fill
+
+
+def _snap_to_ten_thousandths(reflectance: np.ndarray) -> None:
+    """Floats that were made from reflectance x 10000 get the very values of those integers."""
+    step = np.float32(1e-4)
+    with np.errstate(over="ignore", invalid="ignore"):
+        exact = np.rint(reflectance * np.float32(1e4)) * step
+        np.copyto(reflectance, exact, where=np.abs(exact - reflectance) < 4e-7)

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from rsmap.scene.raster import Band
+from rsmap.scene.sensors import band_key
 
 
 class Finding(NamedTuple):
@@ -35,5 +36,14 @@ class Product:
         return [band.name for band in self.bands]
 
     @property
+    def main_band(self) -> Band:
+        return main_band(self.bands)
+
+    @property
     def in_one_file(self) -> bool:
         return len({band.raster for band in self.bands}) == 1
+
+
+def main_band(bands: list[Band]) -> Band:
+    """One that stands for them all: a visible one, since others may never be opened."""
+    return next((b for b in bands if band_key(b.name) in ("green", "b3")), bands[0])

@@ -15,6 +15,7 @@ from rsmap.core.errors import OptionError, SceneError
 from rsmap.core.options import Options
 from rsmap.core.scaling import Units
 from rsmap.scene.bands import BandChoice
+from rsmap.scene.optional_bands import usable_bands
 from rsmap.scene.pixel_sample import sample_pixels
 from rsmap.scene.product import Finding, Product
 from rsmap.scene.raster import Band, Calibration
@@ -49,8 +50,9 @@ def choose_radiometry(
             f"--offset must be from -1 to 1, not {options.offset:g}; it is a reflectance, such "
             "as -0.1."
         )
-    roles = [*RGB, *(role for role in choice.roles if role not in RGB)]
-    places = [choice.roles[role] for role in roles]
+    known = choice.roles | _dark_evidence(tiles, choice)
+    roles = [*RGB, *(role for role in known if role not in RGB)]
+    places = [known[role] for role in roles]
     samples = [_sample(tile, places, len(tiles), options) for tile in tiles]
     stated = [_stated(t, places, pixels, options) for t, pixels in zip(tiles, samples, strict=True)]
     if silent := [index for index, (calibrations, _) in enumerate(stated) if not calibrations]:
@@ -76,6 +78,21 @@ def choose_radiometry(
         units: Units = "picture" if is_picture else "reflectance"
         decided.append(Radiometry(by_role, Finding("scaling", value, reason), units))
     return decided
+
+
+def _dark_evidence(tiles: Sequence[Product], choice: BandChoice) -> dict[str, int]:
+    """Bands that are dark enough to show an offset even under cloud, if one is in question."""
+    reds = [tile.bands[choice.roles["red"]] for tile in tiles]
+    pairs = list(zip(tiles, reds, strict=True))
+    if all(t.original or (red.calibration and not red.calibration.offset) for t, red in pairs):
+        return {}
+    found = {role: at for role, at in choice.others.items() if role in ("cirrus", "swir22")}
+    for tile, red in pairs:
+        asked = {role: tile.bands[place] for role, place in found.items()}
+        scaling = red.calibration or TEN_THOUSANDTHS
+        usable = usable_bands(asked, red, scaling, red.raster.header.grid).bands
+        found = {role: found[role] for role in usable}
+    return found
 
 
 def _sample(product: Product, places: list[int], tiles: int, options: Options) -> np.ndarray:

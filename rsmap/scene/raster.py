@@ -20,6 +20,19 @@ class Calibration(NamedTuple):
     scale: float
     offset: float = 0.0
 
+    def apply(self, stored: np.ndarray, out: np.ndarray) -> None:
+        """In float32. An offset of whole steps is taken off first, which rounds nothing."""
+        scale, offset = np.array(self, np.float32)
+        steps = self.offset / self.scale if self.scale else 0.0
+        with np.errstate(over="ignore"):  # fill values may be the largest that a float holds
+            if round(steps) and abs(steps - round(steps)) < 1e-6 * abs(steps):
+                np.add(stored, np.float32(round(steps)), out=out, casting="unsafe")
+                out *= scale
+            else:
+                np.multiply(stored, scale, out=out, casting="unsafe")
+                if offset:
+                    out += offset
+
     def __str__(self) -> str:
         offset = f" {'-' if self.offset < 0 else '+'} {abs(self.offset):g}" if self.offset else ""
         scale = np.format_float_positional(self.scale, 5, fractional=False, trim="-")

@@ -13,11 +13,13 @@ from rsmap.core.choices import RGB
 from rsmap.core.errors import SceneError
 from rsmap.io.urls import is_remote, read_bytes, shown
 from rsmap.scene.file_raster import FileRaster
+from rsmap.scene.optional_bands import OPTIONAL_BANDS
 from rsmap.scene.product import Product
 from rsmap.scene.raster import Band, Calibration, bands_of
 from rsmap.scene.sensors import QUALITY_BANDS, band_key, sentinel2_calibration
 
 NOT_DATA = {"thumbnail", "overview", "metadata", "visual"}
+KNOWN_KEYS = {*RGB, *OPTIONAL_BANDS, *QUALITY_BANDS}
 
 
 @dataclass(frozen=True)
@@ -99,8 +101,8 @@ def _product(item: dict[str, Any], address: str, name: str) -> Product:
 def _single(raster: FileRaster, key: str, listed: list[dict[str, Any]]) -> Band:
     """An asset of one band. Its file is not opened unless the band is used."""
     fields = listed[0] if listed else {}
-    says_enough = band_key(key) in (*RGB, "nir", *QUALITY_BANDS) or band_key(key)[1:2].isdigit()
-    name = key if says_enough else fields.get("common_name") or fields.get("name") or key
+    says_enough = band_key(key) in KNOWN_KEYS or band_key(key)[1:2].isdigit()
+    name = key if says_enough else _common_name(fields) or fields.get("name") or key
     return _described(Band(raster, 0, name), fields)
 
 
@@ -111,9 +113,16 @@ def _stacked(raster: FileRaster, listed: list[dict[str, Any]]) -> list[Band]:
     if len(listed) != len(own):  # fields of the whole asset
         listed = [{**(listed[0] if listed else {}), "name": "", "common_name": ""}] * len(own)
     return [
-        _described(replace(band, name=f.get("common_name") or band.name or f.get("name") or ""), f)
+        _described(replace(band, name=_common_name(f) or band.name or f.get("name") or ""), f)
         for band, f in zip(own, listed, strict=True)
     ]
+
+
+def _common_name(fields: dict[str, Any]) -> str | None:
+    """Three of Sentinel-2's bands share `rededge`, so a number says more."""
+    is_numbered = band_key(fields.get("name") or "")[1:2].isdigit()
+    name = fields.get("common_name")
+    return None if name == "rededge" and is_numbered else name
 
 
 def _described(band: Band, fields: dict[str, Any]) -> Band:

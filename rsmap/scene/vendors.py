@@ -96,10 +96,10 @@ def _read_planet(product: Product, address: str, image_name: str) -> None:
 
 
 def _calibrate(product: Product, address: str, calibrations: list[Calibration | None]) -> None:
-    header = product.bands[0].header
+    header = product.main_band.header
     if header.calibration or header.dtype.startswith("float"):
         return  # made from the product by other software, and saved beside it
     pairs = zip(product.bands, calibrations, strict=True)
     product.bands = [replace(band, given_calibration=calibration) for band, calibration in pairs]
     product.calibrated_by = file_name(address)
-    product.original = product.bands[0].raster.name.lower().endswith(".jp2")
+    product.original = product.main_band.raster.name.lower().endswith(".jp2")
