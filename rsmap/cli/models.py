@@ -25,7 +25,7 @@ def models(as_json: AsJson = False) -> None:
             f"{model[size] / 1e6:.1f} M" for size in ("parameters", "paper_parameters")
         )
         weights = [
-            f"{label} ({scores['validation_cell_accuracy']:.1%} of held-out cells)"
+            f"{label} (validation accuracy {scores['validation_cell_accuracy']:.1%})"
             for label, scores in model["weights"].items()
         ]
         rows.append((model["name"], model["title"], own, published, ", ".join(weights)))

@@ -1,7 +1,7 @@
 """Everything that is decided before any work: the scene, its weights and where the chips lie."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from rsmap.core.choices import CHIP
 from rsmap.core.errors import SceneError, UnsuitedError
 from rsmap.core.grid import Box, Grid, Upright
 from rsmap.core.options import Options
+from rsmap.inference.as_trained import open_as_trained
 from rsmap.models.weights import registry
 from rsmap.models.weights.file import Weights
 from rsmap.models.weights.info import WeightsInfo
@@ -119,7 +120,10 @@ def open_for_mapping(source: Any, options: Options) -> tuple[Scene, Weights | No
     )
     coarsest = (info and info.coarsest) or size * registry.MAX_ENLARGEMENT
     needs = Needs(info.bands, info.scaling.raw, info.scaling) if info else Needs()
-    return open_scene(source, options, coarsest, needs), weights
+    open_with = partial(open_scene, source, coarsest=coarsest, needs=needs)
+    if weights is None:
+        return open_with(options), None
+    return open_as_trained(source, options, weights, open_with), weights
 
 
 def plan_job(scene: Scene, weights: Weights | None, options: Options) -> Job:
@@ -157,12 +161,6 @@ def _check_suits(scene: Scene, weights: Weights, options: Options) -> None:
     if missing := [band for band in weights.info.bands if band not in scene.roles]:
         raise SceneError(
             f"{name} needs a {missing[0]} band, which {scene.name} lacks. See --bands."
-        )
-    taught = weights.info.taught
-    if taught and taught.given_bands and not options.bands and not scene.names_bands:
-        raise SceneError(
-            f"{name} was taught with --bands {taught.given_bands}, and {scene.name} does not name "
-            "its bands. Pass --bands too."
         )
     scaling = weights.info.scaling
     units = scaling.units

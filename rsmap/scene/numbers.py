@@ -1,4 +1,4 @@
-"""A scene for weights that were trained on a file's own numbers, and checks of its values."""
+"""A scene for weights that were trained on raw pixel values, and checks of its values."""
 
 import re
 from collections.abc import Sequence
@@ -75,7 +75,7 @@ def read_as_numbers(
             for role, own in stated.items()
         }
         value = "number = " + "; ".join(dict.fromkeys(map(str, scalings.values())))
-        finding = Finding("scaling", value, "the weights take a file's own numbers")
+        finding = Finding("scaling", value, "the weights were trained on raw pixel values")
         decided.append(Radiometry(scalings, finding, "numbers"))
     return decided
 

@@ -12,6 +12,7 @@ import numpy as np
 from rsmap.analysis.confusion import Confusion
 from rsmap.core.choices import Progress
 from rsmap.io.tables import write_records, write_table
+from rsmap.models.weights.integrity import check_scores
 from rsmap.runtime import Network
 from rsmap.training.held_out import HeldOut, recipe_of
 from rsmap.training.reader import middle_chip
@@ -52,6 +53,7 @@ def evaluate(
             chips = np.stack([middle_chip(image) for image in images])
             started = time.perf_counter()
             cells = backend.score(chips)
+            check_scores(network.weights.path, cells)
             seconds += time.perf_counter() - started
             scores.append(_one_label(cells[..., :classes].reshape(len(chips), -1, classes), narrow))
             progress(f"Scoring {network.weights.path.name}", first + len(chips), len(paths))

@@ -14,8 +14,8 @@ from rsmap.core.errors import TrainingError
 from rsmap.core.legend import LandClass
 from rsmap.models.factory import ENCODERS
 from rsmap.models.weights.backbones import pinned_trunk
-from rsmap.models.weights.colour_range import colour_table
-from rsmap.models.weights.file import FAMILIAR, SPLIT, Weights
+from rsmap.models.weights.colour_range import colour_table, envelope_of
+from rsmap.models.weights.file import ENVELOPE, FAMILIAR, SPLIT, Weights
 from rsmap.models.weights.info import Provenance, WeightsInfo
 from rsmap.runtime import Network
 from rsmap.training import folders
@@ -23,7 +23,7 @@ from rsmap.training.cut_and_paste import Mosaics
 from rsmap.training.folders import Part, Split
 from rsmap.training.labelled_chip import Sample
 from rsmap.training.patches import Patch
-from rsmap.training.reader import Reader, Survey
+from rsmap.training.reader import Reader, Survey, middle_chip, options_to_remember
 from rsmap.training.recipe import Disturbance, Recipe
 from rsmap.training.shores import water_of
 from rsmap.training.teacher import mapped_by
@@ -121,6 +121,12 @@ class Plan:
         mosaics = Mosaics(self._training_patches, recipe, FAMILIAR_CHIPS)
         return {FAMILIAR: colour_table(_images(mosaics))}
 
+    def envelope(self) -> dict[str, np.ndarray]:
+        """Of images from all over the training split, with no augmentation."""
+        images = self.split["train"]
+        chosen = images[:: math.ceil(len(images) / FAMILIAR_CHIPS)]
+        return {ENVELOPE: envelope_of(middle_chip(self.reader.read(i.path)) for i in chosen)}
+
     def digests(self) -> dict[str, np.ndarray]:
         """The split as the weights record it."""
         seen = self.split["train"] + self.split["validation"]
@@ -189,6 +195,7 @@ def plan_training(
         min_area=recipe.min_area,
         coarsest=recipe.coarsest,
         limits=recipe.limits,
+        read_with=options_to_remember(split["train"][0].path, recipe.data),
         training=Provenance(
             data=recipe.data.name or data.resolve().name,
             terms=recipe.data.terms,

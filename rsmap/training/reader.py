@@ -12,6 +12,7 @@ import numpy as np
 from rsmap.core.choices import CHIP, RGB, unnamed_bands
 from rsmap.core.errors import TrainingError
 from rsmap.core.scaling import Scaling, Units, fitted_scaling, grey_levels
+from rsmap.models.weights.info import ReadWith, Storage
 from rsmap.training.images import Stored, read_image
 from rsmap.training.recipe import Data
 
@@ -55,6 +56,27 @@ def read_bands(path: Path, data: Data) -> Bands:
         values += data.offset or 0
         units = "numbers"
     return Bands(tuple(places), units, values, data.ground_size or stored.ground_size)
+
+
+def options_to_remember(path: Path, data: Data) -> ReadWith | None:
+    """How an image is read, for mapping scenes that are stored like it."""
+    if (data.bands, data.sensor, data.scale, data.offset) == (None,) * 4:
+        return None
+    stored = read_image(path)
+    tags = () if stored.calibrations is None else map(tuple, stored.calibrations.tolist())
+    storage = Storage(
+        band_names=stored.names or ("",) * len(stored.values),
+        dtype=stored.values.dtype.name,
+        calibration=next((pair for pair in tags if pair != (1, 0)), None),
+    )
+    places: dict[str, int | str] = {n: at + 1 for n, at in _places(path, stored, data).items()}
+    return ReadWith(
+        storage=storage,
+        bands=places if data.bands else None,
+        sensor=data.sensor,
+        scale=data.scale,
+        offset=data.offset,
+    )
 
 
 def _places(path: Path, stored: Stored, data: Data) -> dict[str, int]:

@@ -5,14 +5,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from pydantic import ValidationError
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
+from safetensors.numpy import load_file, save
 
 from rsmap.core.errors import WeightsError, first_problem
 from rsmap.io.files import replacing
+from rsmap.models.weights import integrity
 from rsmap.models.weights.backbones import sha256_of
 from rsmap.models.weights.info import FORMAT_VERSION, WeightsInfo
 
@@ -23,9 +25,10 @@ SMALLEST_INT8_TENSOR = 1024
 SPLIT = "split:"
 """Starts the name of a tensor that holds the digests of one part of the training data."""
 PIXEL_HEAD = "pixel:"
-FAMILIAR = "familiar:colours"
+FAMILIAR, ENVELOPE = "familiar:colours", "familiar:envelope"
 RANGES, SPREADS = "ranges:", "spreads:"
 """Each starts the name of a layer that may run in int8."""
+NOT_OF_THE_NETWORK = SPLIT, PIXEL_HEAD, FAMILIAR, ENVELOPE, RANGES, SPREADS
 
 
 @dataclass(frozen=True)
@@ -38,8 +41,7 @@ class Weights:
 
     def tensors(self) -> dict[str, np.ndarray]:
         """The network's own."""
-        others = SPLIT, PIXEL_HEAD, FAMILIAR, RANGES, SPREADS
-        return self._read(lambda name: not name.startswith(others))
+        return self._read(lambda name: not name.startswith(NOT_OF_THE_NETWORK))
 
     @cached_property
     def pixel_head(self) -> dict[str, np.ndarray]:
@@ -48,6 +50,14 @@ class Weights:
     @cached_property
     def familiar_colours(self) -> np.ndarray | None:
         return self._under(FAMILIAR).get("")
+
+    @cached_property
+    def envelope(self) -> np.ndarray:
+        """The range of the training data, in grey levels."""
+        from rsmap.models.weights.colour_range import unclipped  # OpenCV is slow to import
+
+        fallback = unclipped(len(self.info.bands), bool(self.info.scaling.ranges))
+        return self._under(ENVELOPE).get("", fallback)
 
     def int8_tensors(self) -> dict[str, np.ndarray]:
         return self._read(lambda name: name.startswith((RANGES, SPREADS)))
@@ -75,20 +85,44 @@ class Weights:
         }
 
 
+def _metadata(path: Path) -> dict[str, Any]:
+    with safe_open(path, "numpy") as file:
+        return json.loads((file.metadata() or {})[METADATA_KEY])
+
+
 @lru_cache(16)
-def _sha256(path: Path, *_size_and_times: int) -> str:
+def _sha256_if_sound(path: Path, *_size_and_times: int) -> str:
     """Every scene of an archive asks for the same weights."""
-    return sha256_of(path)
+    sha256 = sha256_of(path)
+    if not integrity.is_shipped(path, sha256) and (cause := _damage(path)):
+        raise integrity.damaged(path, cause)
+    return sha256
+
+
+def _damage(path: Path) -> str | None:
+    fields, stored = _metadata(path), load_file(path)
+    checksum = fields.pop(integrity.CHECKSUM, None)
+    if checksum is not None and checksum != integrity.checksum_of(fields, stored):
+        return "its content does not match its checksum"
+    for name, array in stored.items():
+        if name.startswith((RANGES, SPREADS)):
+            continue
+        if cause := integrity.impossible_values(name, array):
+            return cause
+        unvouched = checksum is None and not name.startswith(NOT_OF_THE_NETWORK)
+        if unvouched and integrity.is_wiped(array, stored.get(name + INT8_SCALE)):
+            return f"a part of {name} has been replaced by zeros"
+    return None
 
 
 def read_weights(path: Path) -> Weights:
     try:
-        with safe_open(path, "numpy") as file:
-            fields = json.loads((file.metadata() or {})[METADATA_KEY])
+        fields = _metadata(path)
         if fields["format_version"] > FORMAT_VERSION:
             raise WeightsError(f"{path} was made by a newer rsmap. Upgrade rsmap to use it.")
         path, now = path.resolve(), path.stat()
-        sha256 = _sha256(path, now.st_ino, now.st_size, now.st_mtime_ns, now.st_ctime_ns)
+        sha256 = _sha256_if_sound(path, now.st_ino, now.st_size, now.st_mtime_ns, now.st_ctime_ns)
+        fields.pop(integrity.CHECKSUM, None)
         return Weights(path, WeightsInfo.model_validate(fields), sha256)
     except ValidationError as error:
         raise WeightsError(f"{path} has faulty metadata: {first_problem(error)}.") from error
@@ -105,6 +139,7 @@ def write_weights(
     for name, array in tensors.items():
         if (
             int8
+            and name != ENVELOPE
             and array.dtype.kind == "f"
             and array.ndim > 1
             and array.size >= SMALLEST_INT8_TENSOR
@@ -114,8 +149,10 @@ def write_weights(
         elif int8:
             array = _halved(array)
         stored[name] = np.asarray(array, order="C")
+    fields = json.loads(info.model_dump_json()) | {"format_version": FORMAT_VERSION}
+    fields[integrity.CHECKSUM] = integrity.checksum_of(fields, stored)
     with replacing(path) as temporary:
-        temporary.write_bytes(save(stored, {METADATA_KEY: info.model_dump_json()}))
+        temporary.write_bytes(save(stored, {METADATA_KEY: json.dumps(fields)}))
 
 
 def _row_scales(array: np.ndarray) -> np.ndarray:

@@ -4,13 +4,13 @@ from typing import Any, Self
 
 from pydantic import Field, PositiveFloat, model_validator
 
-from rsmap.core.choices import CELLS, MAX_CLASSES, Head, ModelName
+from rsmap.core.choices import CELLS, MAX_CLASSES, Head, ModelName, SensorName
 from rsmap.core.legend import LandClass
 from rsmap.core.scaling import Scaling
 from rsmap.core.strict import Strict
 from rsmap.models.weights.backbones import Trunk
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class Provenance(Strict):
@@ -37,6 +37,29 @@ class Taught(Strict):
     """The `--bands` that they were taught with, if the scene itself named none."""
 
 
+class Storage(Strict):
+    """What a training file said about itself."""
+
+    band_names: tuple[str, ...]
+    dtype: str
+    calibration: tuple[float, float] | None = None
+    """Its own scale and offset."""
+    nodata: str | None = None
+    """As text, since it may be NaN."""
+    sensor: str | None = None
+
+
+class ReadWith(Strict):
+    """The options that the training data was read with. They hold for files stored alike."""
+
+    storage: Storage
+    bands: str | dict[str, int | str] | None = None
+    sensor: SensorName | None = None
+    scale: PositiveFloat | None = None
+    offset: float | None = None
+    nodata: float | None = None
+
+
 class WeightsInfo(Strict):
     format_version: int = FORMAT_VERSION
     model: ModelName
@@ -58,6 +81,7 @@ class WeightsInfo(Strict):
     """The default minimum mapping unit, in hectares."""
     temperature: PositiveFloat = 1.0
     taught: Taught | None = None
+    read_with: ReadWith | None = None
     training: Provenance = Provenance()
     limits: tuple[str, ...] = ()
     """Where they are known to fail, as sentences for a map's report."""

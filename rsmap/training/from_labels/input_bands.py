@@ -12,10 +12,10 @@ from rsmap.core.choices import RGB, unnamed_bands
 from rsmap.core.errors import SceneError
 from rsmap.core.options import Options
 from rsmap.core.scaling import Scaling, fitted_scaling, usual_values
+from rsmap.inference.as_trained import sample_values
 from rsmap.scene import Needs, Scene, open_scene
 from rsmap.scene.bands import ROLES, choose_sensor, named_places, quality_places, sensors_order
 from rsmap.scene.find import find_products
-from rsmap.scene.pixel_sample import sample_spectra
 from rsmap.scene.sensors import SENSORS
 
 log = logging.getLogger(__name__)
@@ -62,18 +62,17 @@ def every_band(source: Any, options: Options) -> Needs:
         cause = SceneError("only some of its bands have names")
     needs = Needs(tuple(names) or unnamed_bands(count), raw=True)
     open_scene(source, options, math.inf, needs)  # any other fault shows here
-    log.info("The weights will take the scene's own numbers. For reflectance: %s", cause)
+    log.info(
+        "Training on raw pixel values (digital numbers), so the weights will suit only scenes with "
+        "the same bands and scaling. They cannot be converted to reflectance: %s",
+        cause,
+    )
     return needs
 
 
-def sample_values(scenes: Sequence[Scene], bands: Sequence[str]) -> np.ndarray:
+def training_values(scenes: Sequence[Scene], bands: Sequence[str]) -> np.ndarray:
     """(bands, pixels) from all over the scenes."""
-    samples = []
-    for scene in scenes:
-        for piece in scene.pieces[:: -(-len(scene.pieces) // 8)]:
-            scales, offsets = np.array([piece.calibrations[band] for band in bands]).T[..., None]
-            samples.append(sample_spectra([piece.bands[band] for band in bands]) * scales + offsets)
-    if not (pixels := np.concatenate(samples, axis=1)).size:
+    if not (pixels := sample_values(scenes, bands)).size:
         raise SceneError(f"{scenes[0].name} has no pixel with data.")
     return pixels
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from rsmap.core.errors import LabelError, OptionError
 from rsmap.core.options import Options
+from rsmap.inference.as_trained import options_to_remember
 from rsmap.inference.job import Job, plan_job
 from rsmap.models.weights import registry
 from rsmap.models.weights.file import Weights
@@ -16,9 +17,9 @@ from rsmap.models.weights.info import Taught
 from rsmap.scene import Scene, open_scene
 from rsmap.training.from_labels.input_bands import (
     every_band,
-    sample_values,
     scaling_for,
     separate_scenes,
+    training_values,
 )
 
 log = logging.getLogger(__name__)
@@ -39,7 +40,7 @@ def plan_jobs(
     start, pixel = _start_for(first, options), float(np.prod(first.grid.ground_size) ** 0.5)
     known = start.info.scaling
     like_first = needs._replace(
-        scaling=scaling_for(sample_values([first], needs.bands), first, known)
+        scaling=scaling_for(training_values([first], needs.bands), first, known)
     )
     scenes = [first]
     for other in sources[1:]:
@@ -50,7 +51,7 @@ def plan_jobs(
             raise LabelError(
                 f"{scene.name} has other bands or units than {first.name}. See --bands."
             )
-    values = sample_values(scenes, needs.bands)
+    values = training_values(scenes, needs.bands)
     size = _network_size(pixel, start.info.ground_size, ground_size)
     taught = Taught(colours=known, start_outputs=start.info.outputs, pixel_size=pixel)
     changes = {
@@ -62,10 +63,11 @@ def plan_jobs(
         "coarsest": None,
         "temperature": 1.0,
         "taught": taught,
+        "read_with": options_to_remember(sources[0], options),
     }
     draft = replace(start, info=start.info.model_copy(update=changes))
     jobs = [plan_job(scene, draft, replace(options, block_size=1)) for scene in scenes]
-    log.info("Teaching %s from the bands %s.", start.path.stem, ", ".join(needs.bands))
+    log.info("Training %s on the bands %s.", start.path.stem, ", ".join(needs.bands))
     if jobs[0].factor > 1:
         log.warning(
             "The map's pixels will be %.3g m. For the scene's own, pass --ground-size %.3g.",

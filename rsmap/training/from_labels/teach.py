@@ -14,7 +14,8 @@ from rsmap.core.errors import LabelError, OptionError
 from rsmap.core.legend import LandClass
 from rsmap.core.options import Options
 from rsmap.io.files import check_free
-from rsmap.models.weights.file import write_weights
+from rsmap.models.weights.colour_range import envelope_of
+from rsmap.models.weights.file import ENVELOPE, write_weights
 from rsmap.models.weights.info import FORMAT_VERSION, Provenance
 from rsmap.runtime.devices import choose_device
 from rsmap.training.from_labels.fine_tune import Tuning
@@ -92,6 +93,7 @@ def teach(
         ),
         "scores": {"validation_accuracy": round(confusion.overall, 4)} if counts.any() else {},
     }
+    tensors[ENVELOPE] = envelope_of(site.chip for site in sites)
     write_weights(path, info.model_copy(update=changes), tensors)
     if steps:
         checkpoint.unlink()

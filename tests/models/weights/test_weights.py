@@ -35,7 +35,7 @@ def test_a_file_that_lacks_tensors_is_never_run(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 3}, "newer rsmap"),
+        ({"format_version": 99}, "newer rsmap"),
         ({"ground_size": -1}, "ground_size"),
         (None, "not an rsmap"),
     ],

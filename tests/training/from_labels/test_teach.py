@@ -15,7 +15,6 @@ from helpers import (
     layer,
     mapped,
     matches,
-    picture,
     random_weights,
     reflectance,
     write_raster,
@@ -183,13 +182,6 @@ def test_a_band_that_is_mostly_zero_spoils_no_other(start):
     )
     rsmap.teach("scene.tif", drawn(), "w", weights=start)
     assert matches(mapped("scene.tif", "w"), TRUTH, 2)
-
-
-def test_bands_that_had_to_be_given_are_asked_for_again(start):
-    scene = write_raster("scene.tif", picture(TRUTH)[::-1])
-    rsmap.teach(scene, drawn(), "w", weights=start, bands="red=3,green=2,blue=1")
-    with pytest.raises(RsmapError, match="taught with --bands red=3"):
-        mapped(scene, "w")
 
 
 def test_held_out_counts_are_of_the_labels_and_not_of_a_sample(start):
