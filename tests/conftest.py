@@ -88,7 +88,7 @@ def command(monkeypatch, capsys):
 
 @pytest.fixture
 def server(request, monkeypatch):
-    monkeypatch.setattr("rsmap.io.urls.RETRY_SECONDS", 0.01)
+    monkeypatch.setattr("rsmap.io.retries.RETRY_SECONDS", 0.01)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     server = Server(*["s3"] * ("s3" in request.fixturenames))
     with server.process:

@@ -16,7 +16,7 @@ from rsmap.archive.entry import digest
 from rsmap.archive.record import RECORD, Record
 from rsmap.core.errors import OutputError
 from rsmap.io.files import cache_folder
-from rsmap.io.urls import s3_faults, s3_files, s3_version
+from rsmap.io.s3 import s3_errors, s3_files, s3_version
 
 STATE = ".rsmap-batch"
 LEASE_SECONDS = 120
@@ -152,7 +152,7 @@ class Bucket(Destination):
 
     def __init__(self, address: str) -> None:
         self.root, self.s3 = address.rstrip("/"), s3_files()
-        self.faults, self._lost_lease = s3_faults(), False
+        self.faults, self._lost_lease = s3_errors(), False
         self.work = cache_folder() / "batches" / digest([self.root, self.s3.endpoint_url])[:16]
 
     def folders(self) -> list[str]:

@@ -14,8 +14,9 @@ from rasterio.errors import RasterioError
 
 from rsmap.core.errors import SceneError
 from rsmap.io import urls
+from rsmap.io.storage import remote_version
 
-# What S3, Google, Azure and CloudFront add to an address when they sign it.
+# What S3, Google, Azure and CloudFront add to a URL when they sign it.
 SIGNATURE = re.compile(
     r"x-(amz|goog)-.*|(aws|google)access.*|key-pair-id|policy|expires?|signature|sig"
     r"|s(t|e|p|v|r|s|i|rt|pr|ip|es|dd|k[a-z]{1,3}|[au]oid|cid)"
@@ -34,12 +35,12 @@ class Entry:
     """What `rsmap.classify` takes."""
     files: Mapping[str, str] = field(default_factory=dict)
     """All that it is read from, each with its version if the listing gave that."""
-    fault: str = ""
+    error: str = ""
     """Why it could not even be listed."""
 
     @property
     def name(self) -> str:
-        return urls.shown(self.key)
+        return shown_key(self.key)
 
     @property
     def folder(self) -> str:
@@ -48,8 +49,8 @@ class Entry:
         return f"{stem}-{digest(self.key)[:10]}"
 
     def version(self) -> str:
-        if self.fault:
-            raise SceneError(self.fault)
+        if self.error:
+            raise SceneError(self.error)
         files = self.files.items()
         versions = {unsigned(file): known or _version(file) for file, known in files}
         return digest({file: version for file, version in versions.items() if version})
@@ -59,14 +60,24 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
 
 
-def unsigned(address: str) -> str:
+def shown_key(key: str) -> str:
+    """An Item's id follows the query of the URL that it was found at, and must outlast it."""
+    place, mark, item = key.partition("#")
+    if "@" in item and "?" not in place:  # the mark may be part of a password
+        return urls.shown(key)
+    return urls.shown(place) + mark + urls.shown(item)
+
+
+def is_signature(parameter: str) -> bool:
+    return bool(SIGNATURE.fullmatch(parameter))
+
+
+def unsigned(source: str) -> str:
     """Without its password and signature, but with any query that says which file it is."""
-    if not address.lower().startswith(("http://", "https://")):
-        return address
-    place, _, query = address.partition("?")
-    kept = [
-        pair for pair in query.split("&") if pair and not SIGNATURE.fullmatch(pair.split("=")[0])
-    ]
+    if not urls.is_http(source):
+        return source
+    place, _, query = source.partition("?")
+    kept = [pair for pair in query.split("&") if pair and not is_signature(pair.split("=")[0])]
     return urls.shown(place) + "?" * bool(kept) + "&".join(kept)
 
 
@@ -83,15 +94,15 @@ def _only_repeats(raster: str) -> bool:
     return False
 
 
-def _version(address: str) -> str:
-    if member := urls.MEMBER.fullmatch(address):
-        address = member[2]
-    if urls.is_remote(address):
-        return urls.remote_version(address)
-    if address.lower().endswith(".aux.xml") and _only_repeats(address[: -len(".aux.xml")]):
+def _version(source: str) -> str:
+    if member := urls.MEMBER.fullmatch(source):
+        source = member[2]
+    if urls.is_remote(source):
+        return remote_version(source)
+    if source.lower().endswith(".aux.xml") and _only_repeats(source[: -len(".aux.xml")]):
         return ""
     try:
-        status = Path(address).stat()
+        status = Path(source).stat()
     except OSError:  # opening the scene says what is wrong, if it needs the file at all
         return "missing"
     return f"{status.st_size} {status.st_mtime_ns}"

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from rsmap.io.tables import MOST_TITLE_ROWS, column_key, read_table, read_text
-from rsmap.io.urls import address_of, is_local
+from rsmap.io.urls import is_local, path_or_url
 
 SUFFIXES = ".txt", ".csv", ".tsv", ".lst", ".list"
 COLUMN = "path", "url", "href", "address", "source", "file", "filename", "scene", "scenes"
@@ -29,7 +29,7 @@ def _is_heading(cell: str) -> bool:
 
 def _placed(path: Path, line: str) -> str:
     """A listed path starts from the list's folder, or else from where the user is."""
-    if not is_local(address := address_of(line)):
+    if not is_local(address := path_or_url(line)):
         return address
     places = path.parent / Path(address).expanduser(), Path(address)
     found = (p for p in places if p.exists() or glob.glob(str(p), recursive=True))  # noqa: PTH207

@@ -15,6 +15,8 @@ from rsmap.archive.grouping import group_files, is_companion
 from rsmap.archive.record import RECORD
 from rsmap.core.errors import OptionError, SceneError
 from rsmap.io import urls
+from rsmap.io.s3 import is_s3_folder
+from rsmap.io.storage import list_files, list_s3
 from rsmap.scene.find import RASTER_SUFFIXES, is_imagery, local_neighbours, stem_of
 from rsmap.scene.vendors import LANDSAT_METADATA, SAFE_METADATA
 
@@ -37,7 +39,7 @@ class Search:
     def add(self, address: str) -> None:
         address = address if _is_pattern(address) else _absolute(address)
         name, path = urls.file_name(address), Path(address)
-        if address.lower().startswith("s3://") and urls.is_s3_folder(address):
+        if address.lower().startswith("s3://") and is_s3_folder(address):
             self._add_s3(address)
         elif _is_pattern(address):
             self._add_matches(address)
@@ -90,7 +92,7 @@ class Search:
         fixed = fixed.rstrip("/") + "/"
         keys = {
             k: v
-            for k, v in urls.list_s3(fixed).items()
+            for k, v in list_s3(fixed).items()
             if "/." not in k[len(fixed) - 1 :].removesuffix(RECORD)
         }
         matches = re.compile(
@@ -132,7 +134,7 @@ class Search:
             )
         elif zipfile.is_zipfile(address) and address.lower().endswith(".zip"):
             try:
-                members = urls.list_files(address) or []
+                members = list_files(address) or []
             except SceneError as error:
                 self._add_fault(address, str(error))
             else:
@@ -143,7 +145,7 @@ class Search:
             self.entries.append(Entry(unsigned(address), stem_of([address]), address, files))
 
     def _add_fault(self, address: str, fault: str) -> None:
-        self.entries.append(Entry(unsigned(_absolute(address)), stem_of([address]), fault=fault))
+        self.entries.append(Entry(unsigned(_absolute(address)), stem_of([address]), error=fault))
 
     def _walk(self, root: str) -> Iterator[str]:
         """Links are followed, once each. Hidden folders are left out."""
@@ -163,7 +165,7 @@ class Search:
 
 def find_scenes(sources: Iterable[str], filters: Filters, mosaic: bool) -> list[Entry]:
     """With `mosaic`, all the files of each source are one scene."""
-    given = list(map(urls.address_of, sources))
+    given = list(map(urls.path_or_url, sources))
     entries, has_stac = [], False
     for together in ([address] for address in given) if mosaic else [given]:
         search = Search(filters)

@@ -1,13 +1,21 @@
 """Errors that a user can fix. Each message names the file, the cause and the remedy."""
 
+import sys
 from typing import TYPE_CHECKING
+
+from rsmap.core.secrets import hide_in_error
 
 if TYPE_CHECKING:
     from pydantic import ValidationError
 
 
 class RsmapError(Exception):
-    """Root of every error that rsmap raises on purpose."""
+    """Root of every error that rsmap raises on purpose. Neither it nor its causes show a secret."""
+
+    def __init__(self, *arguments: object) -> None:
+        super().__init__(*arguments)
+        hide_in_error(self)
+        hide_in_error(sys.exception())  # which is about to become its cause
 
 
 class SceneError(RsmapError):

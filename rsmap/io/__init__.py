@@ -1,1 +1,5 @@
-"""URLs, tables, and publishing files atomically."""
+"""URLs and retries, files, and tables."""
+
+from rsmap.core.secrets import hide_in_logs
+
+hide_in_logs()

@@ -6,7 +6,7 @@ from typing import Any
 
 from rsmap.core.errors import OptionError
 from rsmap.core.grid import Grid
-from rsmap.io.urls import address_of, file_name
+from rsmap.io.urls import file_name, path_or_url
 from rsmap.labels import points
 from rsmap.labels.class_layer import ClassLayer, class_layer
 from rsmap.labels.class_raster import ClassRaster, open_classes
@@ -26,7 +26,7 @@ def read_labels(
     """A raster, a CSV of coordinates, a vector file or a GeoDataFrame, for use on `grid`."""
     entries = read_legend(Path(legend)) if legend else []
     is_path = isinstance(source, str | os.PathLike)
-    name = file_name(address_of(source)).lower() if is_path else ""
+    name = file_name(path_or_url(source)).lower() if is_path else ""
     if name.endswith(points.SUFFIXES):
         return class_layer(points.read_points(Path(source), crs, grid), field, entries)
     if crs:

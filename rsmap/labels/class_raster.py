@@ -16,7 +16,7 @@ from rsmap.core.errors import LabelError
 from rsmap.core.grid import Box, Grid
 from rsmap.core.legend import LandClass
 from rsmap.core.regions import Runs
-from rsmap.io.urls import address_of, file_name
+from rsmap.io.urls import file_name, path_or_url
 from rsmap.labels.classes import make_legend
 from rsmap.labels.legend_file import Entry, styled_entries
 from rsmap.scene.aoi import Shapes
@@ -92,7 +92,7 @@ def open_classes(
         if len(maps) != 1:
             raise LabelError(f"{source} holds {len(maps)} maps from rsmap. Give one map's file.")
         source = maps[0]
-    raster = FileRaster(address_of(source), expand_palette=False)
+    raster = FileRaster(path_or_url(source), expand_palette=False)
     header = raster.header
     if len(header.bands) > 1 or header.bands[0].name == "confidence":
         raise LabelError(f"{raster.name} is not a map, which has one band of class codes.")

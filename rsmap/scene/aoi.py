@@ -13,7 +13,7 @@ from rasterio.features import rasterize
 
 from rsmap.core.errors import OptionError, OutsideAreaError
 from rsmap.core.grid import Box, Grid
-from rsmap.io.urls import address_of, file_name, shown
+from rsmap.io.urls import file_name, path_or_url, shown
 from rsmap.scene.file_raster import FileRaster
 from rsmap.scene.find import RASTER_SUFFIXES
 from rsmap.scene.vector_layers import NotALayerError, place, read_layer
@@ -66,8 +66,8 @@ class RasterMask:
 
 def read_mask(mask: Any, grid: Grid, option: str = "--mask") -> Shapes | RasterMask:
     is_path = isinstance(mask, str | os.PathLike)
-    if is_path and file_name(address_of(mask)).lower().endswith(RASTER_SUFFIXES):
-        raster = FileRaster(address_of(mask), expand_palette=False)
+    if is_path and file_name(path_or_url(mask)).lower().endswith(RASTER_SUFFIXES):
+        raster = FileRaster(path_or_url(mask), expand_palette=False)
         if len(raster.header.bands) > 1:
             raise OptionError(f"{option} {raster.name} has several bands; a mask has one.")
         if raster.header.grid.footprint_in(grid).clip(grid.box).empty:
@@ -112,7 +112,7 @@ def _read_shapes(option: str, given: Any, grid: Grid) -> Shapes:
         layer = read_layer(option, given, attributes=False)
     except NotALayerError:
         raise OptionError(
-            f"{option} {shown(address_of(given))} is neither a vector file that can be read nor a "
+            f"{option} {shown(path_or_url(given))} is neither a vector file that can be read nor a "
             "bounding box such as -75.7,37.6,-75.6,37.7."
         ) from None
     polygons = layer.geometries[shapely.area(layer.geometries) > 0]

@@ -2,7 +2,6 @@
 
 import os
 import threading
-import time
 import uuid
 import warnings
 from collections.abc import Callable, Sequence
@@ -21,7 +20,9 @@ from rasterio.windows import Window
 
 from rsmap.core.errors import SceneError
 from rsmap.core.grid import Box, Grid
-from rsmap.io import urls
+from rsmap.io import s3, urls
+from rsmap.io.gdal import gdal_error, read_with_gdal
+from rsmap.io.retries import ReadError
 from rsmap.scene.raster import BandHeader, Calibration, Header, Raster, check_size
 from rsmap.scene.sensors import sentinel2_calibration
 
@@ -81,23 +82,23 @@ class FileRaster(Raster):
         return grid, Window(box.left, box.top, *box.shape[::-1])
 
     def _use(self, warp: Grid | None, action: Callable[[Any], T]) -> T:
-        """Do something with the open file. GDAL retries a refused request, but not a broken one."""
-        retries = urls.RETRIES if urls.is_remote(self.address) else 0
-        for attempt in range(retries + 1):
-            handle = _handle(self._token, warp)
-            try:
-                with handle.lock, rasterio.Env(**urls.gdal_settings(self.address)):
-                    try:
-                        return action(handle.dataset(self.address, warp, self._tolerance))
-                    except RasterioError, CPLE_BaseError:
-                        opened = handle.close()
-                        raise
-            except (RasterioError, CPLE_BaseError) as error:
-                cause = urls.shown(str(error.__cause__ or error)).rstrip(".")
-            if "HTTP response code" in cause:
-                break
-            if attempt < retries:
-                time.sleep(urls.RETRY_SECONDS * 2**attempt)
+        """Do something with the open file."""
+        opened = False
+
+        def attempt(path: str) -> T:
+            nonlocal opened
+            handle = _handle(self._token, warp, path)  # a new signature gets a new handle
+            with handle.lock:
+                try:
+                    return action(handle.dataset(path, warp, self._tolerance))
+                except (RasterioError, CPLE_BaseError) as error:
+                    opened, failure = handle.close(), gdal_error(error)
+            raise failure
+
+        try:
+            return read_with_gdal(self.address, attempt)
+        except ReadError as error:
+            cause = str(error)
         raise self._failure(cause, opened)
 
     def _failure(self, cause: str, opened: bool) -> SceneError:
@@ -108,8 +109,7 @@ class FileRaster(Raster):
                 f"such as QGIS's on Windows: gdal_translate -of COG {path} {path.stem}.tif"
             )
         if urls.is_remote(self.address):
-            hint = " For a public bucket, set AWS_NO_SIGN_REQUEST=YES." * ("AWS_" in cause)
-            return SceneError(f"Cannot read {self.name}: {cause}.{hint}")
+            return SceneError(f"Cannot read {self.name}: {cause}.{s3.advice(self.address)}")
         if not self.address.startswith("/vsi") and not Path(self.address).exists():
             return SceneError(f"{self.name} does not exist.")
         if opened or "TIFF" in cause:
@@ -172,12 +172,12 @@ class _Handle:
         self.lock = threading.Lock()
         self._dataset: Any = None
 
-    def dataset(self, address: str, warp: Grid | None, tolerance: float) -> Any:
+    def dataset(self, path: str, warp: Grid | None, tolerance: float) -> Any:
         if self._dataset is None:
             if "GDAL_CACHEMAX" not in os.environ:
                 rasterio.env.set_gdal_config("GDAL_CACHEMAX", DECODED_CACHE_BYTES)
             with warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
-                file = _rectified(rasterio.DatasetReader(urls.gdal_path(address)))
+                file = _rectified(rasterio.DatasetReader(path))
                 self._dataset = _warp(file, warp, tolerance) if warp else file
         return self._dataset
 
@@ -188,7 +188,7 @@ class _Handle:
 
 
 @lru_cache(OPEN_FILES)
-def _handle(_token: str, _warp: Grid | None) -> _Handle:
+def _handle(_token: str, _warp: Grid | None, _path: str) -> _Handle:
     return _Handle()
 
 

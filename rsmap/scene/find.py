@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from rsmap.core.errors import SceneError
-from rsmap.io.urls import absolute, address_of, file_name, is_remote, list_files, shown
+from rsmap.io.storage import list_files
+from rsmap.io.urls import absolute, file_name, is_remote, path_or_url, shown
 from rsmap.scene.band_files import band_sets
 from rsmap.scene.file_raster import UNREADABLE, FileRaster
 from rsmap.scene.product import Product, main_band
@@ -58,7 +59,7 @@ def find_products(source: Any, mosaic: bool) -> tuple[list[Product], str]:
             "A scene is a path or address, a list of them, a STAC Item or a rioxarray DataArray, "
             f"not {type(source).__name__ if given else 'an empty list'}."
         )
-    addresses = [address_of(entry) for entry in given]
+    addresses = [path_or_url(entry) for entry in given]
     if all(file_name(address).lower().endswith((".json", ".geojson")) for address in addresses):
         products = [read_item(address) for address in addresses]
     else:

@@ -11,7 +11,8 @@ from urllib.parse import urljoin
 
 from rsmap.core.choices import RGB
 from rsmap.core.errors import SceneError
-from rsmap.io.urls import is_remote, read_bytes, shown
+from rsmap.io.storage import read_bytes
+from rsmap.io.urls import is_remote, shown
 from rsmap.scene.file_raster import FileRaster
 from rsmap.scene.optional_bands import OPTIONAL_BANDS
 from rsmap.scene.product import Product

@@ -11,7 +11,7 @@ import shapely
 
 from rsmap.core.errors import OptionError
 from rsmap.core.grid import Grid
-from rsmap.io.urls import address_of, gdal_path, shown
+from rsmap.io.urls import gdal_path, path_or_url, shown
 
 CONTINENT = 2e6
 """Metres."""
@@ -37,7 +37,7 @@ def read_layer(option: str, source: Any, attributes: bool = True) -> Layer:
     """A file, which may end in `|layername=NAME`, or a GeoDataFrame. `option` is for messages."""
     name = f"the layer given as {option}"
     if isinstance(source, str | os.PathLike):
-        address = address_of(source)
+        address = path_or_url(source)
         name = shown(address)
         geometries, crs, table = _read_file(option, address, attributes)
     elif hasattr(source, "crs") and hasattr(source, "geometry"):

@@ -7,7 +7,8 @@ from datetime import UTC, datetime
 from xml.etree import ElementTree
 
 from rsmap.core.errors import SceneError
-from rsmap.io.urls import file_name, read_bytes, shown
+from rsmap.io.storage import read_bytes
+from rsmap.io.urls import file_name, shown
 from rsmap.scene.file_raster import FileRaster
 from rsmap.scene.product import Product
 from rsmap.scene.raster import Band, Calibration
