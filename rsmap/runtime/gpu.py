@@ -71,7 +71,10 @@ class TorchBackend:
             try:
                 scores.append(self._score(chips[done : done + size], size))
                 done += size
-            except torch.OutOfMemoryError:
+            except RuntimeError as error:  # Apple's GPUs raise no error of their own for this
+                is_full = isinstance(error, torch.OutOfMemoryError)
+                if not (is_full or "MPS backend out of memory" in str(error)):
+                    raise
                 if size == 1:
                     raise OptionError(
                         "The GPU has no memory free for one chip. Close what else uses it, or "
