@@ -1,8 +1,10 @@
 """A batch's folder, on disk or on S3: the few things that differ between the two."""
 
+import logging
 import os
 import shutil
 import threading
+import time
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -17,6 +19,9 @@ from rsmap.archive.record import RECORD, Record
 from rsmap.core.errors import OutputError
 from rsmap.io.files import cache_folder
 from rsmap.io.s3 import s3_errors, s3_files, s3_version
+from rsmap.io.urls import path_or_url
+
+log = logging.getLogger(__name__)
 
 STATE = ".rsmap-batch"
 LEASE_SECONDS = 120
@@ -88,7 +93,7 @@ class Destination(ABC):
 
 
 def destination_at(output: str | os.PathLike[str]) -> Destination:
-    address = os.fspath(output)
+    address = path_or_url(output)
     if address.lower().startswith("s3://"):
         return Bucket(address)
     if "://" in address or Path(address).is_file():
@@ -204,8 +209,7 @@ class Bucket(Destination):
         with super().locked():
             lease, machine = self.address(STATE, "lease"), self._machine()
             with suppress(FileNotFoundError):
-                age = datetime.now(UTC) - self.s3.info(lease)["LastModified"]
-                if self.s3.cat_file(lease) == machine or age.total_seconds() > LEASE_SECONDS:
+                if self.s3.cat_file(lease) == machine or self._runs_out(lease):
                     self.s3.rm_file(lease)
             try:
                 self.s3.pipe_file(lease, machine, mode="create")
@@ -229,6 +233,19 @@ class Bucket(Destination):
                 with suppress(*self.faults):  # it then runs out by itself
                     if self.s3.cat_file(lease) == machine:
                         self.s3.rm_file(lease)
+
+    def _runs_out(self, lease: str) -> bool:
+        """Wait to see whether it is renewed: a killed run's successor may be another machine."""
+        renewed = self.s3.info(lease)["LastModified"]
+        left = LEASE_SECONDS - max(0, (datetime.now(UTC) - renewed).total_seconds())
+        if left > 0:
+            log.info("Waiting up to %.0f s for another batch's lease on %s.", left, self.root)
+        deadline = time.monotonic() + left
+        while time.monotonic() < deadline:
+            time.sleep(LEASE_SECONDS / 60)
+            if self.s3.info(lease)["LastModified"] != renewed:
+                return False
+        return True
 
     def _check_lease(self) -> None:
         if self._lost_lease:

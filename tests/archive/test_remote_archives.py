@@ -2,7 +2,6 @@
 
 import json
 import threading
-import time
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -16,7 +15,7 @@ from servers import SECRET
 
 from rsmap.archive.filters import Filters
 from rsmap.archive.sources import find_scenes
-from rsmap.core.errors import OptionError, OutputError, SceneError
+from rsmap.core.errors import OptionError, SceneError
 
 HERE, ELSEWHERE = (9, 49.6, 9.1, 49.7), (20, 40, 21, 41)
 ITEMS = [
@@ -177,11 +176,6 @@ def test_sources_and_results_on_s3(batch, s3, server, monkeypatch, map_of):
     def run(**options):
         return batch("s3://scenes", output="s3://scenes/maps", **options)
 
-    s3.pipe("scenes/maps/.rsmap-batch/lease", b"another machine")
-    with pytest.raises(OutputError, match="Another batch"):
-        run()
-    monkeypatch.setattr("rsmap.archive.destination.LEASE_SECONDS", 0.5)
-    time.sleep(1.5)
     archive = run()
     assert statuses(archive) == ["done"] * 2
     s3.get(archive.maps[0], "mosaic.tif")
