@@ -18,7 +18,7 @@ from rsmap.models.int8 import FixedProduct
 from rsmap.models.scorer import untrained_network
 from rsmap.models.weights.registry import find_weights
 from rsmap.runtime import Network
-from rsmap.runtime.cpu import ov
+from rsmap.runtime.cpu import convert, ov
 from rsmap.runtime.devices import choose_device
 from rsmap.runtime.gpu import DTYPES
 
@@ -42,8 +42,8 @@ def peak(precision: str) -> float:
         return 2 * side**3 * calls_a_second(lambda: (matrix @ matrix)[0, 0].item(), 2)
     ranges = torch.tensor([[-4.0], [4.0]]).expand(2, SIDE)
     layers = [FixedProduct(torch.nn.Linear(SIDE, SIDE), ranges) for _ in range(4)]
-    tokens = torch.randn(shape := [1, SIDE // 4, SIDE])
-    model = ov.convert_model(torch.nn.Sequential(*layers), example_input=tokens, input=shape)
+    tokens = torch.randn(1, SIDE // 4, SIDE)
+    model = convert(torch.nn.Sequential(*layers), tokens)
     queue = ov.AsyncInferQueue(ov.compile_model(model, "CPU", {"PERFORMANCE_HINT": "THROUGHPUT"}))
     return 2 * SIDE**3 * calls_a_second(lambda: queue.start_async(tokens.numpy()), 2)
 

@@ -22,7 +22,7 @@ from qgis.core import QgsApplication, QgsProcessingException, QgsProcessingFeedb
 SETTING = "RSMAP_COMMAND"
 HOW_TO_INSTALL = (
     "The rsmap command was not found{where}. Install it in a Python of its own, not in QGIS's: in "
-    "rsmap's folder, run `python3 -m venv .venv && .venv/bin/pip install .` Then choose "
+    "rsmap's folder, run `python3 install.py`. Then choose "
     ".venv/bin/rsmap (.venv\\Scripts\\rsmap.exe on Windows) in Settings > Options > Processing > "
     "Providers > rsmap."
 )

@@ -105,7 +105,7 @@ def test_qgis_process_runs_it_and_says_how_to_install_the_command(tmp_path):
 
     qgis_process("plugins", "enable", "rsmap_qgis")
     words = "run", "rsmap:classify_scene", "--json", "--", f"INPUT={SAMPLE}", "OUTPUT=out"
-    assert "pip install" in qgis_process(*words, RSMAP_COMMAND="/nowhere/rsmap").stderr
+    assert "install.py" in qgis_process(*words, RSMAP_COMMAND="/nowhere/rsmap").stderr
     printed = qgis_process(*words, "MAKE_POLYGONS=false", "MIN_AREA=5").stdout
     results = json.loads(printed)["results"]
     assert "POLYGONS" not in results
