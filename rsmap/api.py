@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 from rsmap.core.choices import Progress
 from rsmap.core.options import Options
 from rsmap.inference.job import open_for_mapping, plan_job
+from rsmap.io.publish import input_files
 from rsmap.scene.product import Finding
 
 if TYPE_CHECKING:
@@ -21,7 +22,8 @@ def classify(scene: Any, *, progress: Progress | None = None, **options: Any) ->
     from rsmap.products.result import Result
 
     checked = Options(**options)
-    return Result(plan_job(*open_for_mapping(scene, checked), checked), progress)
+    job = plan_job(*open_for_mapping(scene, checked), checked)
+    return Result(job, progress, input_files(scene, checked.aoi, checked.mask, checked.weights))
 
 
 def inspect(scene: Any, **options: Any) -> list[Finding]:

@@ -9,10 +9,15 @@ import numpy as np
 
 from rsmap.analysis.confusion import Confusion
 from rsmap.analysis.estimates import Sample
-from rsmap.io.files import publishing
+from rsmap.io.publish import publishing
+from rsmap.io.signatures import is_confusion_table, is_figure, starts_with
 from rsmap.io.tables import write_records
 
-FILES = "accuracy.csv", "confusion.csv", "confusion.png"
+FILES = {
+    "accuracy.csv": starts_with(r"class_name,\w+,users_accuracy,.*,overall_accuracy(_margin)?\n"),
+    "confusion.csv": is_confusion_table,
+    "confusion.png": is_figure,
+}
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,7 @@ class Assessment:
     overall_accuracy_margin: float | None
     """None unless the reference is a probability sample."""
     classes: list[dict[str, Any]]
+    inputs: tuple[Path, ...] = ()
 
     def as_dict(self) -> dict[str, Any]:
         return {
@@ -45,12 +51,12 @@ class Assessment:
         whole = {key: value for key, value in self.as_dict().items() if key.startswith("overall")}
         rows = [*self.classes, {"class_name": "(all)", self.unit: self.as_dict()["count"], **whole}]
         columns = [*self.classes[0], *(key for key in whole if whole[key] is not None)]
-        with publishing(folder, FILES, overwrite) as staging:
-            write_records(staging / FILES[0], columns, rows)
-            self.confusion.write(staging / FILES[1], "reference", "map")
+        with publishing(folder, FILES, overwrite, self.inputs) as staging:
+            write_records(staging / "accuracy.csv", columns, rows)
+            self.confusion.write(staging / "confusion.csv", "reference", "map")
             weighted = f"Counts of points. Weighted by area, {self.overall_accuracy:.1%} agree"
             title = "" if self.overall_accuracy_margin is None else weighted
-            self.confusion.draw(staging / FILES[2], "reference", "map", title)
+            self.confusion.draw(staging / "confusion.png", "reference", "map", title)
         return [folder / name for name in FILES]
 
 

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from rsmap.analysis.sampling import STRATUM, STRATUM_HECTARES
 from rsmap.core.errors import LabelError, OptionError
 from rsmap.core.grid import Box
 from rsmap.core.regions import Runs
+from rsmap.io.publish import input_files
 from rsmap.io.tables import column_key, parse_number
 from rsmap.labels import read_labels
 from rsmap.labels.class_layer import CONFLICT, ClassLayer, PlacedLabels
@@ -47,6 +48,7 @@ def assess(
     labels = read_labels("REFERENCE", reference, mapped.grid, field, legend, crs)
     matching = match_legends(Side.of(mapped), Side.of(labels), match)
     cover = None if exclude is None else read_mask(exclude, mapped.grid, "--exclude").cover
+    inputs = input_files(land_map, reference, legend, match, exclude)
     comparison = _Comparison(mapped, matching, cover)
     if isinstance(labels, ClassLayer):
         placed = labels.on(mapped.grid)
@@ -56,10 +58,11 @@ def assess(
             )
         labels.note_all_but(placed.owners, "off the map")
         if not shapely.get_dimensions(placed.parts).any():
-            return comparison.at_points(labels, placed, probability_sample)
+            return replace(comparison.at_points(labels, placed, probability_sample), inputs=inputs)
     if probability_sample:
         raise OptionError(f"--probability-sample needs points, and {labels.name} has areas.")
-    return comparison.over_pixels(placed if isinstance(labels, ClassLayer) else labels)
+    found = comparison.over_pixels(placed if isinstance(labels, ClassLayer) else labels)
+    return replace(found, inputs=inputs)
 
 
 @dataclass(frozen=True)

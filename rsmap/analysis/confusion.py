@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rsmap.io.signatures import FIGURE_DPI
 from rsmap.io.tables import write_table
 
 MOST_CELLS_WRITTEN = 45
@@ -80,4 +81,4 @@ class Confusion:
             number = str(self.counts[row, column])
             size = min(8, 34 / len(number))
             axes.text(column, row, number, ha="center", va="center", color=colour, size=size)
-        figure.savefig(path, dpi=110)
+        figure.savefig(path, dpi=FIGURE_DPI)

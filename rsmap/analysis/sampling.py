@@ -8,7 +8,8 @@ import pyarrow as pa
 import shapely
 
 from rsmap.core.errors import LabelError, OptionError
-from rsmap.io.files import check_free, replacing
+from rsmap.io.publish import check_free, input_files, replacing
+from rsmap.io.signatures import has_only_layer
 from rsmap.labels.class_raster import ClassRaster, open_classes
 from rsmap.products.layer_file import write_layer
 from rsmap.products.styles import check_point_style
@@ -39,11 +40,9 @@ def sample(
         raise OptionError(
             f"-o must end in .gpkg, which holds the form to fill in, not {path.name}."
         )
-    check_free(path, overwrite)
-    if path.exists() and _holds_work(path):
-        raise OptionError(
-            f"{path} has been filled in or is not a sample, so --overwrite leaves it. Change -o."
-        )
+    if path.is_file() and _is_sample(path) and _is_filled_in(path):
+        raise OptionError(f"{path} has been filled in, so even --overwrite leaves it. Change -o.")
+    check_free(path, _is_sample, overwrite, input_files(land_map))
     if not mapped.hectares.any():
         raise LabelError(f"{mapped.name} has no classified pixel.")
     rng = np.random.default_rng(seed)
@@ -67,9 +66,14 @@ def sample(
     )
 
 
-def _holds_work(path: Path) -> bool:
+_is_sample = has_only_layer(
+    "sample", rf"fid,geom,point_id,{REFERENCE},note,{STRATUM}(,{STRATUM}_\w+)+"
+)
+
+
+def _is_filled_in(path: Path) -> bool:
     columns = read_layer("-o", path).columns
-    return STRATUM not in columns or any(columns.get(REFERENCE, ["?"]) + columns.get("note", []))
+    return any(columns[REFERENCE] + columns["note"])
 
 
 def allocate(hectares: np.ndarray, count: int, least: int) -> np.ndarray:

@@ -15,14 +15,20 @@ from rsmap.core.errors import LabelError, OptionError
 from rsmap.core.grid import Box
 from rsmap.core.legend import LandClass
 from rsmap.core.regions import Runs
-from rsmap.io.files import publishing
+from rsmap.io.publish import input_files, publishing
+from rsmap.io.signatures import is_attribute_table, is_map, is_style, starts_with
 from rsmap.io.tables import write_table
 from rsmap.labels.class_raster import MAP_ENDING, ClassRaster, open_classes
 from rsmap.labels.matching import Match, Matching, Side, match_legends
 from rsmap.products.rasters import Tiles, write_map
 from rsmap.scene.file_raster import FileRaster
 
-FILES = "change.tif", "change.tif.aux.xml", "change.qml", "transitions.csv"
+FILES = {
+    "change.tif": is_map,
+    "change.tif.aux.xml": is_attribute_table,
+    "change.qml": is_style,
+    "transitions.csv": starts_with(r"code,before,after,status,area_ha\n"),
+}
 UNCHANGED, UNCERTAIN = 1, 2
 PLAIN = {
     UNCHANGED: LandClass(name="no change", colour="#f2f2f2"),
@@ -67,7 +73,8 @@ def change(
         first, second, matching, *(_confident(side, min_confidence) for side in (first, second))
     )
     folder = Path(output or f"{first.stem}_to_{second.stem}_change")
-    with publishing(folder, FILES, overwrite) as staging:
+    inputs = input_files(first.raster.address, second.raster.address, match)
+    with publishing(folder, FILES, overwrite, inputs) as staging:
         rows = pair.transitions()
         if all(row.status == "unmapped" for row in rows):
             raise LabelError(f"{first.name} and {second.name} have no classified ground in common.")
@@ -78,8 +85,8 @@ def change(
                 legend[row.code] = _entry(
                     *(matching.classes[c - 1] for c in divmod(row.code, pair.base))
                 )
-        write_map(staging / FILES[0], "change", first.grid, pair.tiles(), legend, hectares)
-        write_table(staging / FILES[3], [Transition._fields, *rows])
+        write_map(staging / "change.tif", "change", first.grid, pair.tiles(), legend, hectares)
+        write_table(staging / "transitions.csv", [Transition._fields, *rows])
     return [folder / name for name in FILES], rows
 
 

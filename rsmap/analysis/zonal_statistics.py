@@ -3,7 +3,6 @@
 import logging
 import os
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,8 @@ from exactextract.raster import NumPyRasterSource
 
 from rsmap.core.errors import LabelError, OptionError
 from rsmap.core.grid import Box, Grid
-from rsmap.io.files import check_free, replacing
+from rsmap.io.publish import input_files, publishing
+from rsmap.io.signatures import has_only_layer, starts_with
 from rsmap.io.tables import write_records, write_table
 from rsmap.labels.class_layer import find_column
 from rsmap.labels.class_raster import ClassRaster, open_classes
@@ -38,6 +38,7 @@ class ZoneAreas:
     identifiers: dict[str, list[str]]
     hectares: dict[str, np.ndarray]
     """`<class>_ha` for each class, then `unmapped_ha` and `total_ha`."""
+    inputs: tuple[Path, ...] = ()
 
     def rows(self) -> list[dict[str, Any]]:
         columns = self.identifiers | {name: x.tolist() for name, x in self.hectares.items()}
@@ -48,35 +49,28 @@ class ZoneAreas:
         path = Path(path or f"{self.stem}_zones.csv")
         if path.suffix.lower() not in (".csv", ".gpkg"):
             raise OptionError(f"-o must end in .csv or .gpkg, not {path.name}.")
-        if path.resolve() == Path(self.zones.name.partition("|")[0]).resolve():
-            raise OptionError(f"{path} is the zones' own file. Change -o.")
-        check_free(path, overwrite)
-        if path.suffix.lower() == ".gpkg" and path.exists() and not _holds_only_zones(path):
-            raise OptionError(
-                f"{path} is not from `rsmap areas`, so --overwrite leaves it. Change -o."
-            )
-        with replacing(path) as temporary:
-            if path.suffix.lower() == ".gpkg":
+        is_table, types_name = path.suffix.lower() == ".csv", path.with_suffix(".csvt").name
+        # From these types QGIS knows to keep an identifier's leading zeros.
+        types = ["String"] * len(self.identifiers) + ["Real"] * len(self.hectares)
+        # With no table of rsmap's beside it, only the very same line is known to be no loss.
+        line = "(String,)+(Real,)+Real" if path.is_file() else ",".join(types)
+        outputs = {path.name: _is_table, types_name: starts_with(rf"{line}\n\Z")}
+        with publishing(
+            path.parent, outputs if is_table else {path.name: _is_layer}, overwrite, self.inputs
+        ) as staging:
+            if is_table:
+                write_records(staging / path.name, [*self.identifiers, *self.hectares], self.rows())
+                write_table(staging / types_name, [types])
+            else:
                 shapes = {"geometry": pa.array(shapely.to_wkb(self.zones.geometries), pa.binary())}
                 table = pa.table(self.identifiers | self.hectares | shapes)
-                write_layer(
-                    temporary, "zones", table, "Unknown", pyproj.CRS(self.zones.crs).to_wkt()
-                )
-                return path
-            write_records(temporary, [*self.identifiers, *self.hectares], self.rows())
-            # From these types QGIS knows to keep an identifier's leading zeros.
-            types = ["String"] * len(self.identifiers) + ["Real"] * len(self.hectares)
-            write_table(path.with_suffix(".csvt"), [types])
+                crs = pyproj.CRS(self.zones.crs).to_wkt()
+                write_layer(staging / path.name, "zones", table, "Unknown", crs)
         return path
 
 
-def _holds_only_zones(path: Path) -> bool:
-    import pyogrio
-
-    with suppress(pyogrio.errors.DataSourceError):
-        layers = pyogrio.list_layers(path)[:, 0].tolist()
-        return layers == ["zones"] and "unmapped_ha" in pyogrio.read_info(path)["fields"]
-    return False
+_is_table = starts_with(r".*,unmapped_ha,total_ha\n")
+_is_layer = has_only_layer("zones", r"(?s).*,unmapped_ha,total_ha")
 
 
 def zone_areas(
@@ -111,7 +105,7 @@ def zone_areas(
     identifiers = {free(name): layer.columns[name] for name in kept}
     identifiers = identifiers or {"zone": [str(row + 1) for row in range(len(polygons))]}
     hectares = {name: x.round(6) for name, x in (by_class | totals).items()}
-    return ZoneAreas(mapped.stem, layer, identifiers, hectares)
+    return ZoneAreas(mapped.stem, layer, identifiers, hectares, input_files(land_map, zones))
 
 
 def _inside(mapped: ClassRaster, parts: np.ndarray, owners: np.ndarray, zones: int) -> np.ndarray:

@@ -18,7 +18,9 @@ from rsmap.archive.entry import digest
 from rsmap.archive.record import RECORD, Record
 from rsmap.core.errors import OutputError
 from rsmap.io.files import cache_folder
+from rsmap.io.publish import move_into_place
 from rsmap.io.s3 import s3_errors, s3_files, s3_version
+from rsmap.io.scratch import staging_folder
 from rsmap.io.urls import path_or_url
 
 log = logging.getLogger(__name__)
@@ -134,13 +136,13 @@ class Folder(Destination):
         return self.path / name
 
     def put(self, file: Path, name: str) -> None:
+        (self.path / name).parent.mkdir(parents=True, exist_ok=True)
         file.replace(self.path / name)
 
     def publish(self, staged: Path, folder: str, record: Record) -> Record:
         record = _stamped(record, self.stamps(staged))
         (staged / RECORD).write_text(record.model_dump_json(), "utf-8")
-        self.remove(folder)
-        staged.rename(self.path / folder)
+        move_into_place(staged.parent, {staged: self.path / folder})
         return record
 
     def move(self, folder: str, to: str) -> None:
@@ -148,8 +150,8 @@ class Folder(Destination):
         (self.path / folder).rename(self.path / to)
 
     def remove(self, folder: str) -> None:
-        if self.exists(folder):
-            shutil.rmtree((self.path / folder).rename(self.scratch / uuid.uuid4().hex))
+        with staging_folder(self.scratch) as staging:
+            move_into_place(staging, {}, [self.path / folder])
 
 
 class Bucket(Destination):

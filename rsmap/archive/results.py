@@ -1,26 +1,28 @@
 """The results in a batch's folder: which are whole, which were edited, and replacing one."""
 
+import hashlib
 import json
 import logging
-import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from rsmap.archive.content import content_digest
-from rsmap.archive.destination import Destination
+from rsmap.archive.destination import STATE, Destination
 from rsmap.archive.record import FORMAT_VERSION, RECORD, Record
 from rsmap.core.errors import OutputError, SceneError
+from rsmap.io.content import content_digest, holds_only_statistics, sha256_of
+from rsmap.io.publish import aside_name, check_not_input
+from rsmap.io.scratch import staging_folder, temporary_folder
+from rsmap.products.folder import DIGESTS_PROPERTY
 from rsmap.scene.file_raster import FileRaster
 
 log = logging.getLogger(__name__)
 
 CATALOGUE = "catalog.json"
-ASIDE = "edited"
+SUMMARY_DIGESTS = f"{STATE}/summaries.json"
 # What GDAL, QGIS and file managers leave in a folder that they only show.
-TRACES = (".aux.xml", ".ovr", "-shm", "-journal", ".DS_Store", "Thumbs.db", "desktop.ini", RECORD)
+TRACES = (".ovr", "-shm", "-journal", ".DS_Store", "Thumbs.db", "desktop.ini", RECORD)
 
 
 class Found(NamedTuple):
@@ -38,12 +40,14 @@ def examine(destination: Destination, folder: str) -> Found:
     own = record.files if record else {}
     edits = {}
     for name, stamp in stamps.items():
-        if name not in own:
+        if name not in own and name.endswith(".aux.xml"):
+            with _local_copy(destination, f"{folder}/{name}") as copy:
+                is_edit = not holds_only_statistics(copy)
+        elif name not in own:
             is_empty_journal = name.endswith("-wal") and stamp.startswith("0 ")
             is_edit = not (name.endswith(TRACES) or is_empty_journal)
         elif is_edit := stamp != own[name][0]:
-            with tempfile.TemporaryDirectory(prefix="rsmap-") as scratch:
-                copy = destination.local_copy(f"{folder}/{name}", Path(scratch))
+            with _local_copy(destination, f"{folder}/{name}") as copy:
                 is_edit = content_digest(copy) != own[name][1]
         if is_edit:
             edits[name] = stamp
@@ -53,12 +57,15 @@ def examine(destination: Destination, folder: str) -> Found:
 
 
 @contextmanager
+def _local_copy(destination: Destination, name: str) -> Iterator[Path]:
+    with temporary_folder() as scratch:
+        yield destination.local_copy(name, scratch)
+
+
+@contextmanager
 def staging(destination: Destination) -> Iterator[Path]:
     """A folder to make a result in, inside another for its temporary files."""
-    with (
-        faults_of(destination),
-        tempfile.TemporaryDirectory(dir=destination.scratch, ignore_cleanup_errors=True) as scratch,
-    ):
+    with faults_of(destination), staging_folder(destination.scratch) as scratch:
         (staged := Path(scratch, "result")).mkdir()
         yield staged
 
@@ -68,8 +75,10 @@ def publish(destination: Destination, staged: Path, folder: str, record: Record)
     path = staged / f"{record.stem}_item.json"
     link = {"href": f"../{CATALOGUE}", "type": "application/json"}
     joined = {"id": folder, "links": [{"rel": rel, **link} for rel in ("root", "parent")]}
-    path.write_text(json.dumps(json.loads(path.read_bytes()) | joined, indent=2), "utf-8")
-    files = {file.name: ("", content_digest(file)) for file in staged.iterdir()}
+    item = json.loads(path.read_bytes()) | joined
+    path.write_text(json.dumps(item, indent=2), "utf-8")
+    known = item["properties"].get(DIGESTS_PROPERTY, {}) | {path.name: None}
+    files = {f.name: ("", known.get(f.name) or content_digest(f)) for f in staged.iterdir()}
     set_edits_aside(destination, folder)
     return destination.publish(
         staged, folder, record.model_copy(update={"files": files, "folder": folder})
@@ -78,9 +87,37 @@ def publish(destination: Destination, staged: Path, folder: str, record: Record)
 
 def set_edits_aside(destination: Destination, folder: str) -> None:
     if examine(destination, folder).edits:
-        aside = f"{ASIDE}/{folder}-{datetime.now():%Y%m%d-%H%M%S-%f}"
+        aside = aside_name(folder)
         destination.move(folder, aside)
         log.warning("%s was edited, and is now in %s.", folder, destination.address(aside))
+
+
+def put_summaries(destination: Destination, files: Sequence[Path]) -> None:
+    """Replace the files at the top of a batch's folder. One that was changed is kept aside."""
+    recorded = {}
+    with suppress(FileNotFoundError, ValueError):
+        recorded = json.loads(destination.read(SUMMARY_DIGESTS))
+    aside = aside_name("summary")
+    for name in filter(destination.exists, recorded.keys() & {file.name for file in files}):
+        content = destination.read(name)
+        if hashlib.sha256(content).hexdigest() != recorded[name]:
+            (kept := destination.scratch / "kept").write_bytes(content)
+            destination.put(kept, f"{aside}/{name}")
+            log.warning("%s was edited, and is now in %s.", name, destination.address(aside))
+    digests = destination.scratch / "digests"
+    digests.write_text(json.dumps({file.name: sha256_of(file) for file in files}))
+    for file in files:
+        destination.put(file, file.name)
+    destination.put(digests, SUMMARY_DIGESTS)
+
+
+def check_inputs_stay(
+    destination: Destination, names: Iterable[str], inputs: Sequence[Path]
+) -> None:
+    """Refuse to replace these files or results if one of them is, or holds, an input."""
+    places = {place for path in inputs for place in (path, path.parent)}
+    for name in names if places else ():
+        check_not_input(Path(destination.address(name)), places)
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from rsmap.archive import results
@@ -25,6 +26,7 @@ from rsmap.archive.summary import INDEX, SUMMARY, Archive, Row, Status, write_su
 from rsmap.core.choices import PolygonFormat, Progress, check_choice
 from rsmap.core.errors import OptionError, OutputError, RsmapError
 from rsmap.core.options import Options
+from rsmap.io.publish import input_files
 
 log = logging.getLogger(__name__)
 
@@ -87,7 +89,8 @@ def _batch(
         if dry_run:
             return _dry_run(destination, entries, settings)
         with destination.locked():
-            return _run(destination, entries, settings, merge, progress)
+            inputs = input_files(sources, *map(options.get, ("aoi", "mask", "weights")))
+            return _run(destination, entries, settings, merge, progress, inputs)
 
 
 def _run(
@@ -96,12 +99,16 @@ def _run(
     settings: Settings,
     merge: bool,
     progress: Progress,
+    inputs: Sequence[Path],
 ) -> Archive:
     failed_before = _failed_before(destination)
     _write_failed(destination, failed_before)  # which also marks the folder as a batch's
     # Old failures come last, so that they cannot stop the run before the new scenes.
     entries.sort(key=lambda entry: entry.folder in failed_before)
     found, rows, tasks, stopped = _survey(destination, entries, settings)
+    joined = [name for name, own in found.items() if merge and own.record and not own.record.scene]
+    replaced = [SUMMARY, CATALOGUE, INDEX, *joined, *(task.entry.folder for task in tasks)]
+    results.check_inputs_stay(destination, replaced, inputs)
     log.info("Scenes: %s, of which %s to map.", f"{len(entries):,}", f"{len(tasks):,}")
     if tasks:
         from rsmap.inference.cluster import connected

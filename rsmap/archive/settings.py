@@ -7,11 +7,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from rsmap.archive.content import content_digest
 from rsmap.archive.entry import Entry, digest, unsigned
 from rsmap.core.choices import DEFAULT_MODEL, PolygonFormat
 from rsmap.core.errors import OptionError
 from rsmap.core.options import Options
+from rsmap.io.content import content_digest
 from rsmap.models.weights import registry
 from rsmap.runtime.devices import choose_device
 

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from rsmap.archive.destination import Destination
 from rsmap.archive.record import Record
-from rsmap.archive.results import CATALOGUE
+from rsmap.archive.results import CATALOGUE, put_summaries
 from rsmap.io.tables import write_records
 from rsmap.products.area_table import UNMAPPED, Area, area_rows
 from rsmap.products.report import page
@@ -118,5 +118,4 @@ def write_summaries(destination: Destination, archive: Archive) -> None:
     }
     index = page("index.html", archive=archive, previews=previews, areas_of=areas_of, quote=quote)
     (scratch / INDEX).write_text(index, "utf-8", "replace")
-    for name in (SUMMARY, CATALOGUE, INDEX):
-        destination.put(scratch / name, name)
+    put_summaries(destination, [scratch / name for name in (SUMMARY, CATALOGUE, INDEX)])

@@ -8,7 +8,7 @@ from typer import Context, Option
 
 from rsmap.cli import options
 from rsmap.core.errors import WeightsError
-from rsmap.io.files import publishing
+from rsmap.io.publish import publishing
 
 FIGURES = "precision", "recall", "specificity", "f1"
 

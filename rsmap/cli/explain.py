@@ -9,9 +9,7 @@ from typer import Argument, Context, Option
 from rsmap.cli import options
 from rsmap.core.errors import OptionError
 from rsmap.core.legend import name_key
-from rsmap.io.files import publishing
-
-FILES = "grad_cam.png", "features.png", "features.csv"
+from rsmap.io.publish import input_files, publishing
 
 
 def explain(
@@ -68,15 +66,20 @@ def explain(
         }
         points = []
 
-    names = FILES if len(points) >= pictures.FEWEST_POINTS else FILES[:1]
+    names = list(pictures.FILES)[: None if len(points) >= pictures.FEWEST_POINTS else 1]
     folder = output or Path(f"{file.path.stem}_explained")
-    with publishing(folder, names, overwrite) as staging, progress_bar() as show:
+    # An earlier plot of the features would not match the new sheet, and goes if it is rsmap's.
+    outputs = {
+        name: is_own
+        for name, is_own in pictures.FILES.items()
+        if name in names or (overwrite and (folder / name).is_file() and is_own(folder / name))
+    }
+    inputs = input_files(list(readers), file.path)
+    with publishing(folder, outputs, overwrite, inputs) as staging, progress_bar() as show:
         scorer = load_scorer(file).to(choose_device(device))
         label = codes.get(name_key(class_name or ""))
         found = pictures.draw_grad_cam(scorer, classes, readers, label, staging / names[0], show)
-        if names == FILES:
+        if len(names) > 1:
             pictures.draw_features(scorer, classes, chosen.reader, points, staging / names[1], show)
-    for stale in FILES[len(names) :] if overwrite else ():
-        (folder / stale).unlink(missing_ok=True)
     files = [str(folder / name) for name in names]
     print(json.dumps({"files": files, "images": found}) if as_json else "\n".join(files))

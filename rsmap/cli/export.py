@@ -7,8 +7,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from rsmap.cli import options
-from rsmap.core.errors import OutputError
-from rsmap.io.files import check_free
+from rsmap.io.publish import check_free
+from rsmap.io.signatures import is_onnx
 
 
 def export(
@@ -27,9 +27,7 @@ def export(
     from rsmap.models.weights.registry import find_weights
 
     found = find_weights(weights, model)
-    if output.resolve() == found.path:
-        raise OutputError(f"{output} is the weights file itself. Change -o.")
-    check_free(output, overwrite)
+    check_free(output, is_onnx, overwrite, [found.path])
 
     from rsmap.runtime.onnx import export_onnx
 

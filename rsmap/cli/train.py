@@ -11,7 +11,8 @@ import rsmap
 from rsmap.cli import options
 from rsmap.core.choices import Head, ModelName, TrainingPrecision
 from rsmap.core.errors import OptionError
-from rsmap.io.files import check_free
+from rsmap.io.publish import check_free
+from rsmap.io.signatures import is_weights
 
 FOR_LABELS = "field", "legend", "crs", "nodata", "mask", "mosaic"
 FOR_FOLDERS = "recipe", "head", "epochs", "train_share", "teacher", "precision", "workers"
@@ -129,7 +130,7 @@ def _train(
 ) -> tuple[dict[str, Any], list[str]]:
     from rsmap.cli.terminal import progress_bar
     from rsmap.models.weights.registry import find_weights
-    from rsmap.training.curves import curve_paths
+    from rsmap.training.curves import check_curves_free
     from rsmap.training.recipe import read_recipe
 
     changes = _pick(given, "model", "head", "seed")
@@ -139,8 +140,8 @@ def _train(
     earlier: dict[str, Any] = {
         key: find_weights(name, None) for key, name in _pick(given, "start", "teacher").items()
     }
-    for path in (output, *curve_paths(output)):
-        check_free(path, "overwrite" in given)
+    check_free(output, is_weights, "overwrite" in given, [own.path for own in earlier.values()])
+    check_curves_free(output, "overwrite" in given)
 
     from rsmap.training import loop
 

@@ -13,7 +13,7 @@ from rsmap.core.grid import Box
 from rsmap.inference.overview import Sketch
 from rsmap.inference.scene_check import Plots
 from rsmap.inference.score import ScoredBlock
-from rsmap.io.files import replacing
+from rsmap.io.publish import replacing
 
 # NumPy parses headers with `ast`, which fails now and then in threads before Python 3.11.8.
 _reading = threading.Lock()

@@ -4,7 +4,6 @@ import logging
 import os
 import subprocess
 import sys
-import tempfile
 import threading
 import uuid
 from collections.abc import Iterator
@@ -29,6 +28,7 @@ from rsmap.core.errors import OptionError, RsmapError, SceneError
 from rsmap.core.options import Options
 from rsmap.inference.job import Job
 from rsmap.inference.score import ScoredBlock, score_block
+from rsmap.io.scratch import temporary_folder
 from rsmap.models.weights.file import Weights
 from rsmap.runtime.devices import visible_gpus
 
@@ -162,7 +162,7 @@ def _local_client(options: Options) -> Iterator[Client]:
 @contextmanager
 def _gpu_workers(scheduler: str, gpus: list[str], security: Security) -> Iterator[None]:
     """By Dask's own command. Spawned from here, each would run the user's script again."""
-    with tempfile.TemporaryDirectory(prefix="rsmap-") as private:
+    with temporary_folder() as private:
         certificate, key = Path(private, "certificate"), Path(private, "key")
         secrets = security.get_tls_config_for_role("worker")
         certificate.write_text(secrets["cert"])

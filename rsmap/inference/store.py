@@ -1,13 +1,11 @@
 """Temporary files that hold what a result has computed, so that nothing is computed twice."""
 
 import pickle
-import shutil
-import tempfile
 import threading
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,6 +13,7 @@ import pyarrow as pa
 from filelock import FileLock
 
 from rsmap.core.errors import OutputError
+from rsmap.io.scratch import temporary_folder
 
 RECENT = 40
 """Entries kept in memory: a tile's neighbours are read again soon after it."""
@@ -28,9 +27,10 @@ class Store:
     def __init__(self, folder: Path | None = None) -> None:
         self._recent: OrderedDict[str, Any] = OrderedDict()
         self._lock = threading.Lock()
-        self.folder = folder or Path(tempfile.mkdtemp(prefix="rsmap-"))
         if folder is None:
-            weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
+            weakref.finalize(self, (held := ExitStack()).close)
+            folder = held.enter_context(temporary_folder())
+        self.folder = folder
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Store, (self.folder,)

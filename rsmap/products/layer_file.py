@@ -2,10 +2,11 @@
 
 import shutil
 import sqlite3
-import tempfile
 from contextlib import closing
 from pathlib import Path
 from typing import Any
+
+from rsmap.io.scratch import temporary_folder
 
 GEOMETRY = "geom"
 DRIVERS = {
@@ -35,7 +36,7 @@ def write_layer(
     driver, options = DRIVERS[path.suffix[1:].lower()]
     # Made among the temporary files: pyogrio takes a "!" in a path for the end of an archive's
     # name, and SQLite is unsafe on network drives.
-    with tempfile.TemporaryDirectory(prefix="rsmap-") as folder:
+    with temporary_folder() as folder:
         draft = Path(folder, f"layer{path.suffix.lower()}")
         try:
             pyogrio.write_arrow(
@@ -57,7 +58,7 @@ def write_layer(
                 _embed_style(draft, layer, style)
         except (RuntimeError, sqlite3.Error) as error:
             raise OSError(f"{path.name} failed, perhaps on a full disk ({error})") from error
-        shutil.move(draft, path)
+        shutil.copyfile(draft, path)  # moved, it would keep the private folder's permissions
 
 
 def _embed_style(path: Path, layer: str, style: str) -> None:

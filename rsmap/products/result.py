@@ -28,7 +28,10 @@ SHOWN_AT_ONCE = 200
 class Result:
     """What `rsmap.classify` returns. Its temporary files go when it and its arrays do."""
 
-    def __init__(self, job: Job, progress: Progress | None = None) -> None:
+    def __init__(
+        self, job: Job, progress: Progress | None = None, inputs: tuple[Path, ...] = ()
+    ) -> None:
+        self._inputs = inputs
         self._job = job
         self._pipeline = Pipeline(job)
         self._progress = progress
@@ -122,7 +125,12 @@ class Result:
         check_choice("polygon format", polygon_format, PolygonFormat)
         folder = Path(f"{self.stem}_rsmap" if folder is None else folder)
         return save_scene(
-            self._pipeline, folder, polygon_format if polygons else None, overwrite, self._progress
+            self._pipeline,
+            folder,
+            polygon_format if polygons else None,
+            overwrite,
+            self._progress,
+            inputs=self._inputs,
         )
 
     def _layer(self, layer: str) -> xarray.DataArray:

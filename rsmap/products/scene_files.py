@@ -1,5 +1,6 @@
 """Mapping a scene and writing all its files."""
 
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from pathlib import Path
@@ -9,7 +10,8 @@ import rasterio
 from rsmap.core.choices import PolygonFormat, Progress
 from rsmap.core.threads import submitting
 from rsmap.inference.pipeline import Pipeline, Summary
-from rsmap.io.files import removed_if_left_empty, staging_folder
+from rsmap.io.publish import removed_if_left_empty
+from rsmap.io.scratch import staging_folder
 from rsmap.products.area_table import write_areas
 from rsmap.products.folder import OutputFolder
 from rsmap.products.item import write_scene_item
@@ -25,9 +27,10 @@ def save_scene(
     overwrite: bool,
     progress: Progress | None,
     pool: ThreadPoolExecutor | None = None,
+    inputs: Collection[Path] = (),
 ) -> dict[str, Path]:
     """Map the scene and write every file, or none."""
-    output = OutputFolder(folder, pipeline.job.scene.stem, polygon_format, overwrite)
+    output = OutputFolder(folder, pipeline.job.scene.stem, polygon_format, overwrite, inputs)
     output.check()
     with removed_if_left_empty(folder), staging_folder(folder) as staging:
         with submitting(pool) as submit:

@@ -10,7 +10,8 @@ import numpy as np
 from filelock import FileLock
 
 from rsmap.core.errors import OutputError
-from rsmap.io.files import cache_folder, replacing
+from rsmap.io.files import cache_folder
+from rsmap.io.publish import replacing
 
 log = logging.getLogger(__name__)
 

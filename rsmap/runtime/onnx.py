@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from rsmap.core.choices import CHIP
-from rsmap.io.files import replacing
+from rsmap.io.publish import replacing
 from rsmap.models.scorer import load_scorer
 from rsmap.models.weights.file import METADATA_KEY, Weights
 

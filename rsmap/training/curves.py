@@ -5,7 +5,8 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from rsmap.io.files import replacing
+from rsmap.io.publish import check_free, replacing
+from rsmap.io.signatures import FIGURE_DPI, is_figure, starts_with
 from rsmap.io.tables import write_records
 
 COLUMNS = "step", "loss", "learning_rate", "validation_loss", "validation_accuracy"
@@ -14,6 +15,12 @@ COLUMNS = "step", "loss", "learning_rate", "validation_loss", "validation_accura
 def curve_paths(weights: Path) -> tuple[Path, Path]:
     stem = weights.name.removesuffix(".safetensors")
     return weights.with_name(f"{stem}_curves.csv"), weights.with_name(f"{stem}_curves.png")
+
+
+def check_curves_free(weights: Path, overwrite: bool) -> None:
+    table, picture = curve_paths(weights)
+    check_free(table, starts_with(",".join(COLUMNS) + "\n"), overwrite)
+    check_free(picture, is_figure, overwrite)
 
 
 def write_curves(history: list[dict[str, float]], weights: Path) -> None:
@@ -38,4 +45,4 @@ def write_curves(history: list[dict[str, float]], weights: Path) -> None:
     ):
         axes.set(title=title, xlabel="step")
     with replacing(picture) as path:
-        figure.savefig(path, dpi=110)
+        figure.savefig(path, dpi=FIGURE_DPI)

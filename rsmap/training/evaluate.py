@@ -11,6 +11,7 @@ import numpy as np
 
 from rsmap.analysis.confusion import Confusion
 from rsmap.core.choices import Progress
+from rsmap.io.signatures import is_confusion_table, is_figure, starts_with
 from rsmap.io.tables import write_records, write_table
 from rsmap.models.weights.integrity import check_scores
 from rsmap.runtime import Network
@@ -18,7 +19,12 @@ from rsmap.training.held_out import HeldOut, recipe_of
 from rsmap.training.reader import middle_chip
 
 IMAGES_AT_ONCE = 64
-FILES = "metrics.csv", "confusion.csv", "confusion.png", "predictions.csv"
+FILES = {
+    "metrics.csv": starts_with(r"name,images,precision,.*,overall_accuracy(_std)?\n"),
+    "confusion.csv": is_confusion_table,
+    "confusion.png": is_figure,
+    "predictions.csv": starts_with(r"weights,image,true,predicted,confidence\n"),
+}
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from rsmap.core.choices import Device, Progress, TrainingPrecision
-from rsmap.io.files import staging_folder
+from rsmap.io.scratch import staging_folder
 from rsmap.models.scorer import load_scorer
 from rsmap.models.weights.file import Weights, read_weights, write_weights
 from rsmap.models.weights.info import WeightsInfo

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from rsmap.core.choices import Progress
 from rsmap.core.legend import LandClass
+from rsmap.io.signatures import FIGURE_DPI, figure_size, is_figure, starts_with
 from rsmap.io.tables import write_table
 from rsmap.models.scorer import ChipScorer
 from rsmap.training.explain import embed, final_features, grad_cam
@@ -19,6 +20,19 @@ from rsmap.training.reader import Reader, middle_chip
 MOST_PICTURES, MOST_POINTS, FEWEST_POINTS = 100, 3000, 5
 BATCH = 16
 MARKERS = "o^sDv"
+SHEET_DPI, PAIR_PIXELS = 100, (440, 245)
+
+
+def _is_sheet(path: Path) -> bool:
+    size = figure_size(path, SHEET_DPI)
+    return size is not None and bool(((np.add(size, 1) % PAIR_PIXELS) <= 1).all())
+
+
+FILES = {
+    "grad_cam.png": _is_sheet,
+    "features.png": is_figure,
+    "features.csv": starts_with(r"image,class,x,y\n"),
+}
 
 
 def evenly(images: Sequence[Labelled], most: int) -> list[Labelled]:
@@ -43,7 +57,9 @@ def draw_grad_cam(
     """Each image beside its heat map. Returns what each heat map is of."""
     columns = min(len(paths), math.ceil((len(paths) / 2) ** 0.5))
     rows = math.ceil(len(paths) / columns)
-    figure = Figure((4.4 * columns, 2.45 * rows), layout="constrained")
+    figure = Figure(
+        tuple(np.multiply(PAIR_PIXELS, (columns, rows)) / SHEET_DPI), layout="constrained"
+    )
     grid = figure.subplots(rows, 2 * columns, squeeze=False).reshape(-1, 2)
     shown: list[dict[str, object]] = []
     for path, (left, right) in zip(paths, grid, strict=False):
@@ -60,7 +76,7 @@ def draw_grad_cam(
         progress("Grad-CAM", len(shown), len(paths))
     for axes in grid.flat:
         axes.set_axis_off()
-    figure.savefig(output, dpi=100)
+    figure.savefig(output, dpi=SHEET_DPI)
     return shown
 
 
@@ -99,4 +115,4 @@ def draw_features(
     for text in legend.get_texts():
         text.set_parse_math(False)
     axes.set(xticks=[], yticks=[], title=f"t-SNE of the final features of {len(images):,} images")
-    figure.savefig(output, dpi=110)
+    figure.savefig(output, dpi=FIGURE_DPI)

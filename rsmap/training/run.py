@@ -14,7 +14,7 @@ from torch.utils.data import Dataset
 
 from rsmap.core.choices import TrainingPrecision
 from rsmap.core.errors import TrainingError
-from rsmap.io.files import replacing
+from rsmap.io.publish import replacing
 from rsmap.models.factory import load_trunk
 from rsmap.models.layers.kan import Kan, spline_l1
 from rsmap.models.scorer import ChipScorer, as_cells, untrained_network

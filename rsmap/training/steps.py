@@ -3,7 +3,6 @@
 import os
 import queue
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -15,6 +14,7 @@ from torch.utils.data import DataLoader
 
 from rsmap.core.choices import TrainingPrecision
 from rsmap.core.errors import OptionError, RsmapError, TrainingError
+from rsmap.io.scratch import temporary_folder
 from rsmap.training.run import Course, Run
 from rsmap.training.validation import validate
 
@@ -64,7 +64,7 @@ def take_steps_in_parallel(
 ) -> None:
     """Workers go on from the checkpoint, and `run` then takes up the one that they leave."""
     news = multiprocessing.get_context("spawn").Queue()
-    with tempfile.TemporaryDirectory() as folder:
+    with temporary_folder() as folder:
         meeting = Path(folder, "meeting").as_uri()
         arguments = workers, meeting, run.plan, run.device.type, precision, checkpoint, news
         processes = multiprocessing.spawn(_work, arguments, workers, join=False)

@@ -80,7 +80,7 @@ def test_identifiers_stay_text(command):
     assert table.total_ha.tolist() == pytest.approx([25 * PIXEL] * 2, 1e-5)
     assert "--overwrite" in command("areas", path, "--zones", "z.gpkg")[2]
     assert (
-        "own file" in command("areas", path, "--zones", "z.gpkg", "-o", "z.gpkg", "--overwrite")[2]
+        "an input" in command("areas", path, "--zones", "z.gpkg", "-o", "z.gpkg", "--overwrite")[2]
     )
     command("areas", path, "--zones", "z.gpkg", "--field", "PARCEL", "-o", "out.gpkg")
     shapes = geopandas.read_file("out.gpkg")

@@ -118,6 +118,21 @@ def test_an_edit_is_kept_and_opening_is_no_edit(batch, scenes):
     assert set(geopandas.read_file(kept, layer="landcover").class_name) == {"mine"}
 
 
+def test_an_edited_summary_and_a_users_sidecar_are_kept(batch, scenes):
+    batch(scenes)
+    Path("out/index.html").write_text("my page")
+    (result("a") / "a_confidence.tif.aux.xml").write_text("my notes")
+    batch(scenes, min_area=2)
+    kept = [*Path("out/edited").glob("summary-*/*"), *Path("out/edited").glob("*/a_conf*.xml")]
+    assert [path.read_text() for path in kept] == ["my page", "my notes"]
+
+
+def test_a_result_that_is_an_input_is_not_replaced(batch, scenes):
+    batch(scenes)
+    with pytest.raises(OutputError, match="an input"):
+        batch(scenes, aoi=f"{result('a')}/a_polygons.gpkg|layername=landcover")
+
+
 def test_a_result_that_lost_a_file_or_is_damaged_is_made_again(batch, scenes):
     batch(scenes)
     (result("a") / "a_areas.csv").unlink()

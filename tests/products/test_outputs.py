@@ -140,7 +140,7 @@ def test_overwrite_replaces_the_earlier_result_and_nothing_else(classify, scene,
     assert (network.chips, Path("out/scene_item.json").read_bytes()) == ([], before)
 
     mine = {"notes.txt", "scene_polygons.fgb"}
-    for name in (*mine, "scene_confidence.tif.aux.xml"):
+    for name in mine:
         Path("out", name).write_text("mine")
     with pytest.raises(OutputError, match=r"scene_polygons\.fgb is not from rsmap"):
         classify(scene).save("out", polygon_format="fgb", overwrite=True)
@@ -170,8 +170,9 @@ def test_a_geopackage_that_is_being_edited_is_not_replaced(classify, scene):
 def test_a_layer_that_the_user_added_is_never_lost(classify, scene):
     result = classify(scene, min_area=np.float32(1))
     result.polygons().to_file(result.save()["polygons"], layer="my_notes")
-    with pytest.raises(OutputError, match="not from rsmap, my_notes"):
-        result.save(polygons=False, overwrite=True)
+    result.save(polygons=False, overwrite=True)
+    (kept,) = Path().glob("*/edited/*/scene_polygons.gpkg")
+    assert len(geopandas.read_file(kept, layer="my_notes")) == len(result.polygons())
 
 
 def test_a_failed_write_leaves_the_earlier_result_whole(classify, scene, monkeypatch):

@@ -31,5 +31,6 @@ def test_export_replaces_nothing_unasked(command):
     weights = random_weights(Path("w"))
     Path("mine.onnx").write_text("mine")
     assert "--overwrite" in command("export", weights, "-o", "mine.onnx")[2]
-    assert "the weights file itself" in command("export", weights, "-o", "w", "--overwrite")[2]
+    assert command("export", weights, "-o", "mine.onnx", "--overwrite")[0] == 0
+    assert "an input of this command" in command("export", weights, "-o", "w", "--overwrite")[2]
     assert Path("mine.onnx").read_text() == "mine"

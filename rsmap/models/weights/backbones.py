@@ -1,12 +1,12 @@
 """Pretrained trunks: fetched from the model hub once, and checked against their checksum."""
 
-import hashlib
 import os
 from pathlib import Path
 
 from pydantic import BaseModel
 
 from rsmap.core.errors import WeightsError
+from rsmap.io.content import sha256_of
 
 CHECKSUMS = {
     "timm/swin_tiny_patch4_window7_224.ms_in22k_ft_in1k": (
@@ -29,11 +29,6 @@ class Trunk(BaseModel, frozen=True):
 
 def pinned_trunk(repo: str) -> Trunk:
     return Trunk(repo=repo, sha256=CHECKSUMS[repo])
-
-
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def fetch_trunk(trunk: Trunk) -> Path:

@@ -13,9 +13,9 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load_file, save
 
 from rsmap.core.errors import WeightsError, first_problem
-from rsmap.io.files import replacing
+from rsmap.io.content import sha256_of
+from rsmap.io.publish import replacing
 from rsmap.models.weights import integrity
-from rsmap.models.weights.backbones import sha256_of
 from rsmap.models.weights.info import FORMAT_VERSION, WeightsInfo
 
 METADATA_KEY = "rsmap"

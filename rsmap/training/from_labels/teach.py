@@ -13,7 +13,8 @@ from rsmap.core.choices import Progress
 from rsmap.core.errors import LabelError, OptionError
 from rsmap.core.legend import LandClass
 from rsmap.core.options import Options
-from rsmap.io.files import check_free
+from rsmap.io.publish import check_free, check_not_input, input_files
+from rsmap.io.signatures import is_weights
 from rsmap.models.weights.colour_range import envelope_of
 from rsmap.models.weights.file import ENVELOPE, write_weights
 from rsmap.models.weights.info import FORMAT_VERSION, Provenance
@@ -58,8 +59,10 @@ def teach(
     checked, path = Options(**options), Path(output)
     checkpoint = path.with_name(path.name + ".checkpoint")
     tuning = Tuning(steps, seed, choose_device(checked.device), checkpoint)
-    check_free(path, overwrite)
+    inputs = input_files(scene, labels, legend, checked.mask, checked.aoi, checked.weights)
+    check_free(path, is_weights, overwrite, inputs)
     jobs, start, values = plan_jobs(scene, checked, ground_size)
+    check_not_input(path, [start.path])
     given = list(labels) if isinstance(labels, list | tuple) else [labels]
     sources, classes = place_labels(jobs, given, field, legend, crs)
     found = find_sites(sources, len(classes), np.random.default_rng(seed))
@@ -94,6 +97,7 @@ def teach(
         "scores": {"validation_accuracy": round(confusion.overall, 4)} if counts.any() else {},
     }
     tensors[ENVELOPE] = envelope_of(site.chip for site in sites)
+    check_free(path, is_weights, overwrite, inputs)  # a long run gives others time to write here
     write_weights(path, info.model_copy(update=changes), tensors)
     if steps:
         checkpoint.unlink()

@@ -7,7 +7,16 @@ from contextlib import closing, suppress
 from pathlib import Path
 from xml.etree import ElementTree
 
-from rsmap.models.weights.backbones import sha256_of
+STATISTICS_TAGS = {
+    *("PAMDataset", "PAMRasterBand", "Metadata", "Histograms", "HistItem", "HistMin", "HistMax"),
+    *("BucketCount", "IncludeOutOfRange", "Approximate", "HistCounts"),
+    *("Description", "UnitType"),  # GDAL repeats these from the raster
+}
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def content_digest(path: Path) -> str:
@@ -19,6 +28,16 @@ def content_digest(path: Path) -> str:
                 digest.update(part)
             return digest.hexdigest()
     return sha256_of(path)
+
+
+def holds_only_statistics(path: Path) -> bool:
+    """Whether this is an `.aux.xml` with nothing but what GDAL can compute again."""
+    with suppress(OSError, ElementTree.ParseError):
+        return path.name.endswith(".aux.xml") and all(
+            element.tag in STATISTICS_TAGS or element.get("key", "").startswith("STATISTICS_")
+            for element in ElementTree.parse(path).iter()
+        )
+    return False
 
 
 def _rows(path: Path) -> Iterator[bytes]:
