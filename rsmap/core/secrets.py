@@ -1,6 +1,7 @@
 """Hiding passwords, tokens and signatures. Every error and log record passes through here."""
 
 import re
+from contextlib import suppress
 from typing import Any
 
 SECRETS = re.compile(
@@ -33,7 +34,8 @@ def hide_in_error(error: BaseException | None) -> None:
         if (error := waiting.pop()) is None or id(error) in seen:
             continue
         seen.add(id(error))
-        error.args = tuple(map(_hidden, error.args))
+        with suppress(AttributeError):  # GDAL's errors make theirs from their attributes
+            error.args = tuple(map(_hidden, error.args))
         vars(error).update({name: _hidden(value) for name, value in vars(error).items()})
         if isinstance(error, OSError):
             for name in ("strerror", "filename", "filename2"):
