@@ -8,7 +8,7 @@ import timm
 import torch
 from torch.utils.data import DataLoader
 from torchgeo.datasets import RasterDataset, stack_samples
-from torchgeo.samplers import GridGeoSampler
+from torchgeo.samplers import GriddedPatchSampler
 
 import rsmap
 
@@ -23,10 +23,11 @@ def network_for(model: str) -> torch.nn.Module:
 
 def main(scene: str, chips: int, model: str, half: bool) -> None:
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    emulated = half and device == "cpu" and not torch.cpu._is_avx512_bf16_supported()
+    has_bf16 = any(has for name, has in torch.cpu.get_capabilities().items() if "bf16" in name)
+    emulated = half and device == "cpu" and not has_bf16
     chips, batch_size = (2, 2) if emulated else (chips, BATCH)  # the whole would take hours
     dataset = RasterDataset(scene)
-    sampler = list(itertools.islice(GridGeoSampler(dataset, size=224, stride=192), chips))
+    sampler = list(itertools.islice(GriddedPatchSampler(dataset, size=224, stride=192), chips))
     if len(sampler) < chips:
         sys.exit(f"TorchGeo cuts only {len(sampler)} chips, not {chips}")
     loader = DataLoader(dataset, batch_size=batch_size, sampler=sampler, collate_fn=stack_samples)

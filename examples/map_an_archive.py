@@ -6,7 +6,8 @@ import rioxarray
 
 import rsmap
 
-sample = rioxarray.open_rasterio(Path(__file__).with_name("virginia.tif"))
+with rioxarray.open_rasterio(Path(__file__).with_name("virginia.tif")) as file:
+    sample = file.load()
 Path("scenes").mkdir(exist_ok=True)
 sample[:, :224, :416].rio.to_raster("scenes/west.tif")
 sample[:, :224, 300:716].rio.to_raster("scenes/east.tif")

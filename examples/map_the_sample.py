@@ -7,7 +7,8 @@ import rioxarray
 
 import rsmap
 
-scene = rioxarray.open_rasterio(Path(__file__).with_name("virginia.tif"))
+with rioxarray.open_rasterio(Path(__file__).with_name("virginia.tif")) as file:
+    scene = file.load()
 result = rsmap.classify(scene, model="fg_swin_kan")
 print(result.areas().to_string(index=False))
 print(result.polygons().nlargest(3, "area_ha"))

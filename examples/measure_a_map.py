@@ -8,7 +8,8 @@ import shapely
 
 import rsmap
 
-scene = rioxarray.open_rasterio(Path(__file__).with_name("virginia.tif"))[:, :416, :416].load()
+with rioxarray.open_rasterio(Path(__file__).with_name("virginia.tif")) as file:
+    scene = file[:, :416, :416].load()
 before = rsmap.classify(scene).save("before_rsmap", overwrite=True)["landcover"]
 
 west, south, east, north = scene.rio.bounds()

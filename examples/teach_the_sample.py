@@ -23,7 +23,8 @@ print(f"Right at the check points: {checked.overall_accuracy:.1%}")
 print(rsmap.sample(files["landcover"], "taught_rsmap/sample.gpkg", count=300, overwrite=True))
 
 figure, (left, right) = plt.subplots(1, 2, figsize=(12, 5.3), layout="constrained")
-pixels = rioxarray.open_rasterio(scene)
+with rioxarray.open_rasterio(scene) as file:
+    pixels = file.load()
 west, south, east, north = pixels.rio.bounds()
 true_colour = pixels.sel(band=[3, 2, 1]).transpose("y", "x", "band")
 shown = ((true_colour - [350.0, 550.0, 850.0]) / 1300).clip(0, 1) ** 0.8

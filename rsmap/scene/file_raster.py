@@ -1,5 +1,6 @@
 """A raster file, local or remote, read through GDAL."""
 
+import atexit
 import os
 import threading
 import uuid
@@ -192,6 +193,7 @@ def _handle(_token: str, _warp: Grid | None, _path: str) -> _Handle:
     return _Handle()
 
 
+@atexit.register  # rasterio prints empty errors for files that are open when Python ends
 def close_files() -> None:
     """Each file closes as soon as no thread is reading it, and opens again if it is needed."""
     _handle.cache_clear()

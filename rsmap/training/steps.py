@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 from torch import distributed, multiprocessing, nn
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Dataset
 
 from rsmap.core.choices import TrainingPrecision
 from rsmap.core.errors import OptionError, RsmapError, TrainingError
@@ -31,11 +31,11 @@ def take_steps(
     plan, batch_size = run.plan, run.plan.recipe.schedule.batch_size
     held_out = plan.validation_chips()
     loaders = min(GPU_LOADERS, (os.cpu_count() or 1) // workers)
-    loader = DataLoader(
+    loader = batches(
         plan.training_chips(),
+        range(run.steps_done * batch_size + rank, plan.steps * batch_size, workers),
         batch_size // workers,
-        sampler=range(run.steps_done * batch_size + rank, plan.steps * batch_size, workers),
-        num_workers=loaders if run.device.type == "cuda" else 0,
+        loaders if run.device.type == "cuda" else 0,
     )
     saved = time.monotonic()
     for batch in loader:
@@ -49,6 +49,15 @@ def take_steps(
             run.save(checkpoint)
             saved = time.monotonic()
         on_step(run.steps_done)
+
+
+def batches(chips: Dataset[Any], order: range, size: int, loaders: int) -> DataLoader[Any]:
+    """Loaders are forked on Linux. From a fork server, which is Python's default, each would
+    hold its own copy of the images, and would run the user's script again."""
+    start = "fork" if loaders and sys.platform == "linux" else None
+    return DataLoader(
+        chips, size, sampler=order, num_workers=loaders, multiprocessing_context=start
+    )
 
 
 def check_workers(workers: int, batch_size: int, device: str) -> None:

@@ -1,4 +1,6 @@
 import itertools
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -172,3 +174,15 @@ def test_a_vrt_of_mixed_types(map_of, scene, truth):
     vrt = Path("scene.vrt")
     vrt.write_text(vrt.read_text().replace("</VRTDataset>", band + "</VRTDataset>"))
     assert np.array_equal(map_of(vrt) == 0, truth == 3)
+
+
+def test_no_scene_is_left_open_for_rasterio_to_complain_of_when_python_ends(scene):
+    script = (
+        "import atexit, psutil, sys\n"
+        "def count(): print(sum(f.path == sys.argv[1] for f in psutil.Process().open_files()))\n"
+        "atexit.register(count)\n"
+        "from rsmap.scene.file_raster import FileRaster\n"
+        "FileRaster(sys.argv[1]).header, count()"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script, scene.resolve()], text=True)
+    assert printed.split() == ["1", "0"]
