@@ -106,6 +106,7 @@ def estimated(
 
 
 def _rows(confusion: Confusion, unit: str, columns: dict[str, np.ndarray]) -> list[dict[str, Any]]:
+    columns = columns | {"iou": columns["f1"] / (2 - columns["f1"])}
     return [
         {"class_name": name, unit: int(confusion.counts[place].sum())}
         | {

@@ -13,16 +13,15 @@ import shapely
 from rsmap.analysis.accuracy_report import Assessment, counted, estimated
 from rsmap.analysis.confusion import Confusion
 from rsmap.analysis.estimates import Sample
-from rsmap.analysis.sampling import STRATUM, STRATUM_HECTARES
+from rsmap.analysis.sample_design import first_at_each_place, recorded_design
 from rsmap.core.errors import LabelError, OptionError
 from rsmap.core.grid import Box
 from rsmap.core.regions import Runs
 from rsmap.io.publish import input_files
-from rsmap.io.tables import column_key, parse_number
 from rsmap.labels import read_labels
 from rsmap.labels.class_layer import CONFLICT, ClassLayer, PlacedLabels
 from rsmap.labels.class_raster import TILE, ClassRaster, open_classes
-from rsmap.labels.matching import Match, Matching, Side, match_legends
+from rsmap.labels.matching import Match, Matching, Side, match_legends, pairs_of
 from rsmap.scene.aoi import read_mask
 
 log = logging.getLogger(__name__)
@@ -39,15 +38,17 @@ def assess(
     exclude: Any = None,
     probability_sample: bool = False,
 ) -> Assessment:
-    """Compare a map with points, polygons, a raster or a CSV of coordinates.
+    """Compare a map with points, polygons, a raster or a table.
 
     The arguments are the options of `rsmap assess`. Points from `rsmap sample` are known to be a
     probability sample.
     """
     mapped = open_classes(land_map)
-    labels = read_labels("REFERENCE", reference, mapped.grid, field, legend, crs)
+    paired = {other.strip() for _, other, _ in pairs_of(match, Side.of(mapped))}
+    zero_is_class = 0 in mapped.codes or "0" in paired
+    labels = read_labels("REFERENCE", reference, mapped.grid, field, legend, crs, zero_is_class)
     matching = match_legends(Side.of(mapped), Side.of(labels), match)
-    cover = None if exclude is None else read_mask(exclude, mapped.grid, "--exclude").cover
+    cover = None if exclude is None else read_mask(exclude, mapped.grid, crs, "--exclude").cover
     inputs = input_files(land_map, reference, legend, match, exclude)
     comparison = _Comparison(mapped, matching, cover)
     if isinstance(labels, ClassLayer):
@@ -111,22 +112,25 @@ class _Comparison:
     def at_points(self, labels: ClassLayer, placed: PlacedLabels, is_random: bool) -> Assessment:
         last = np.array(self.mapped.grid.box.shape) - 1
         pixels = np.minimum(shapely.get_coordinates(placed.parts)[:, ::-1].astype(int), last)
-        found = np.zeros(len(pixels), np.uint8)
-        corners, tile_of = np.unique(pixels // TILE, axis=0, return_inverse=True)
-        for tile in range(len(corners)):
-            own = pixels[tile_of == tile]
-            box = Box(*own.min(0).tolist(), *(own.max(0) + 1).tolist())
-            found[tile_of == tile] = self._read(box)[*(own - own.min(0)).T]
-        confusion = self._confusion(self._counts(placed.codes, found), "points")
-        facts = self.mapped.stem, confusion, "points", self._mapped_hectares()
-        true, used = self.matching.second[placed.codes], self.matching.second[placed.codes] > 0
-        if design := _recorded_design(labels):
-            if np.setdiff1d(np.flatnonzero(labels.codes), placed.owners).size:
-                raise LabelError(
-                    f"{labels.name} is from a larger map than {self.mapped.name}. Assess that."
-                )
-            strata, hectares = design[0][placed.owners], design[1]
+        found = on_map = _values_at(self.mapped.read, pixels)
+        if self.excluded:
+            found = on_map * (_values_at(self.excluded, pixels) == 0)
+        design = recorded_design(labels, placed, self.mapped, on_map)
+        counts_once = design.is_first if design else np.ones(len(found), bool)
+        counts = self._counts(placed.codes[counts_once], found[counts_once])
+        facts = (
+            self.mapped.stem,
+            self._confusion(counts, "points"),
+            "points",
+            self._mapped_hectares(),
+        )
+        true = self.matching.second[placed.codes]
+        used = (true > 0) & counts_once
+        if design:
+            strata, hectares = design.strata, design.hectares
         elif is_random:  # a simple random sample is estimated alike, once it is sorted into strata
+            repeats = first_at_each_place(placed) != np.arange(len(found))
+            labels.layer.warn_of(placed.owners[repeats], "on an earlier one", "counted again")
             strata, used = found.astype(int) - 1, used & (found > 0)
             hectares = dict(
                 zip((c.name for c in self.mapped.classes), self.mapped.hectares, strict=True)
@@ -152,18 +156,12 @@ class _Comparison:
         return estimated(*facts, sample, true[used], self.matching.first[found[used]])
 
 
-def _recorded_design(labels: ClassLayer) -> tuple[np.ndarray, dict[str, float]] | None:
-    """Each feature's stratum from 0, and the strata's hectares, as `rsmap sample` wrote them."""
-    columns = {column_key(name): cells for name, cells in labels.layer.columns.items()}
-    names, areas = (columns.get(column_key(name)) for name in (STRATUM, STRATUM_HECTARES))
-    if names is None or areas is None:
-        return None
-    hectares: dict[str, float] = {}
-    for row, (name, area) in enumerate(zip(names, map(parse_number, areas), strict=True), 1):
-        if not (name and area > 0 and np.isclose(hectares.setdefault(name, area), area, 1e-3)):
-            raise LabelError(
-                f"Row {row} of {labels.name} lacks its {STRATUM} or its {STRATUM_HECTARES}. A "
-                "point that was added by hand is not part of a random sample: remove it."
-            )
-    order = {name: place for place, name in enumerate(hectares)}
-    return np.array([order[name] for name in names]), hectares
+def _values_at(read: Callable[[Box], np.ndarray], pixels: np.ndarray) -> np.ndarray:
+    """At each (row, column), reading a tile at a time."""
+    values = np.zeros(len(pixels), np.uint8)
+    corners, tile_of = np.unique(pixels // TILE, axis=0, return_inverse=True)
+    for tile in range(len(corners)):
+        own = pixels[tile_of == tile]
+        box = Box(*own.min(0).tolist(), *(own.max(0) + 1).tolist())
+        values[tile_of == tile] = read(box)[*(own - own.min(0)).T]
+    return values

@@ -7,16 +7,17 @@ import numpy as np
 import pyarrow as pa
 import shapely
 
+from rsmap.analysis.sample_design import DRAWN_AT, STRATUM, STRATUM_HECTARES, drawn_at
 from rsmap.core.errors import LabelError, OptionError
 from rsmap.io.publish import check_free, input_files, replacing
 from rsmap.io.signatures import has_only_layer
 from rsmap.labels.class_raster import ClassRaster, open_classes
 from rsmap.products.layer_file import write_layer
 from rsmap.products.styles import check_point_style
-from rsmap.scene.vector_layers import read_layer
+from rsmap.scene.vector_files import read_layer
 
 MAX_POINTS = 100_000
-REFERENCE, STRATUM, STRATUM_HECTARES = "reference", "stratum", "stratum_ha"
+REFERENCE = "reference"
 
 
 def sample(
@@ -40,7 +41,7 @@ def sample(
         raise OptionError(
             f"-o must end in .gpkg, which holds the form to fill in, not {path.name}."
         )
-    if path.is_file() and _is_sample(path) and _is_filled_in(path):
+    if path.is_file() and _is_sample(path) and _is_filled_in(path, mapped):
         raise OptionError(f"{path} has been filled in, so even --overwrite leaves it. Change -o.")
     check_free(path, _is_sample, overwrite, input_files(land_map))
     if not mapped.hectares.any():
@@ -49,16 +50,18 @@ def sample(
     codes, rows, columns = _draw(rng, mapped, allocate(mapped.hectares, count, min_per_class))
     names = np.array([land.name for land in mapped.classes], object)
     blank = pa.nulls(len(codes), pa.string())
+    x, y = mapped.grid.to_xy(columns + 0.5, rows + 0.5)
     points = {
         "point_id": np.arange(1, len(codes) + 1),
         REFERENCE: blank,
         "note": blank,
         STRATUM: names[codes - 1],
         STRATUM_HECTARES: mapped.hectares[codes - 1],
-        "geometry": shapely.to_wkb(shapely.points(*mapped.grid.to_xy(columns + 0.5, rows + 0.5))),
+        DRAWN_AT: drawn_at(x, y, mapped.grid),
+        "geometry": shapely.to_wkb(shapely.points(x, y)),
     }
     # Whoever fills in the form should not see what the map says.
-    style = check_point_style(names, REFERENCE, hidden=(STRATUM, STRATUM_HECTARES))
+    style = check_point_style(names, REFERENCE, hidden=(STRATUM, STRATUM_HECTARES, DRAWN_AT))
     with replacing(path) as temporary:
         write_layer(temporary, "sample", pa.table(points), "Point", mapped.grid.wkt, style)
     return path, dict(
@@ -67,12 +70,12 @@ def sample(
 
 
 _is_sample = has_only_layer(
-    "sample", rf"fid,geom,point_id,{REFERENCE},note,{STRATUM}(,{STRATUM}_\w+)+"
+    "sample", rf"fid,geom,point_id,{REFERENCE},note,{STRATUM},{STRATUM_HECTARES}(,{DRAWN_AT})?"
 )
 
 
-def _is_filled_in(path: Path) -> bool:
-    columns = read_layer("-o", path).columns
+def _is_filled_in(path: Path, mapped: ClassRaster) -> bool:
+    columns = read_layer("-o", path, mapped.grid).columns
     return any(columns[REFERENCE] + columns["note"])
 
 

@@ -19,7 +19,7 @@ from rsmap.io.publish import input_files, publishing
 from rsmap.io.signatures import is_attribute_table, is_map, is_style, starts_with
 from rsmap.io.tables import write_table
 from rsmap.labels.class_raster import MAP_ENDING, ClassRaster, open_classes
-from rsmap.labels.matching import Match, Matching, Side, match_legends
+from rsmap.labels.matching import Match, Matching, Side, lacking, match_legends
 from rsmap.products.rasters import Tiles, write_map
 from rsmap.scene.file_raster import FileRaster
 
@@ -62,13 +62,12 @@ def change(
     second = open_classes(after, first.grid)
     matching = match_legends(Side.of(first), Side.of(second), match)
     # A class that the later map could never show would all count as change.
-    if lost := np.setdiff1d(matching.first, matching.second).tolist():
-        name = matching.classes[lost[0] - 1].name
-        if LEGEND_TAG in second.raster.header.tags:
-            raise LabelError(
-                f"{first.name} has the class '{name}', which {second.name} lacks. Pair it, as in "
-                f"--match '{name}={second.classes[0].name}'."
-            )
+    lost = [matching.classes[c - 1].name for c in np.setdiff1d(matching.first, matching.second)]
+    if lost and LEGEND_TAG in second.raster.header.tags:
+        raise LabelError(
+            f"{lacking(Side.of(first), lost, Side.of(second))} Pass --match '{lost[0]}=CLASS', "
+            "where CLASS is the class that means the same."
+        )
     pair = _Pair(
         first, second, matching, *(_confident(side, min_confidence) for side in (first, second))
     )

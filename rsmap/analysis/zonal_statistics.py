@@ -1,6 +1,5 @@
-"""Hectares by class in each parcel or district, counting the part of a pixel that lies inside."""
+"""Zonal statistics: hectares by class in each zone, counting the part of a pixel inside it."""
 
-import logging
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -23,9 +22,8 @@ from rsmap.io.tables import write_records, write_table
 from rsmap.labels.class_layer import find_column
 from rsmap.labels.class_raster import ClassRaster, open_classes
 from rsmap.products.layer_file import write_layer
-from rsmap.scene.vector_layers import Layer, only, place, read_layer, transformer
-
-log = logging.getLogger(__name__)
+from rsmap.scene.vector_files import read_layer
+from rsmap.scene.vector_layers import Layer, place, transformer
 
 ROUNDING = 1e-4
 """A zone's area and that of its pixels, each reckoned its own way, differ by less than this."""
@@ -37,11 +35,15 @@ class ZoneAreas:
     zones: Layer
     identifiers: dict[str, list[str]]
     hectares: dict[str, np.ndarray]
-    """`<class>_ha` for each class, then `unmapped_ha` and `total_ha`."""
+    """`<class>_ha` for each class, then `unmapped_ha` and `total_ha`; NaN where not known."""
     inputs: tuple[Path, ...] = ()
 
     def rows(self) -> list[dict[str, Any]]:
-        columns = self.identifiers | {name: x.tolist() for name, x in self.hectares.items()}
+        """With None for a figure that is not known."""
+        known = {
+            name: np.where(np.isnan(x), np.array(None), x) for name, x in self.hectares.items()
+        }
+        columns = self.identifiers | {name: x.tolist() for name, x in known.items()}
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
     def save(self, path: str | Path | None = None, *, overwrite: bool = False) -> Path:
@@ -63,7 +65,8 @@ class ZoneAreas:
                 write_table(staging / types_name, [types])
             else:
                 shapes = {"geometry": pa.array(shapely.to_wkb(self.zones.geometries), pa.binary())}
-                table = pa.table(self.identifiers | self.hectares | shapes)
+                figures = {n: pa.array(x, from_pandas=True) for n, x in self.hectares.items()}
+                table = pa.table(self.identifiers | figures | shapes)
                 crs = pyproj.CRS(self.zones.crs).to_wkt()
                 write_layer(staging / path.name, "zones", table, "Unknown", crs)
         return path
@@ -74,21 +77,25 @@ _is_layer = has_only_layer("zones", r"(?s).*,unmapped_ha,total_ha")
 
 
 def zone_areas(
-    land_map: str | os.PathLike[str], zones: Any, *, field: str | None = None
+    land_map: str | os.PathLike[str],
+    zones: Any,
+    *,
+    field: str | None = None,
+    crs: str | None = None,
 ) -> ZoneAreas:
-    """`zones` is a vector file or a GeoDataFrame. All its fields are kept, or only `field`."""
-    mapped, layer = open_classes(land_map), read_layer("--zones", zones)
-    polygons = only(layer.geometries, shapely.area(layer.geometries) > 0)
-    if shapely.is_missing(polygons).all():
-        raise LabelError(f"{layer.name} has no polygons. Buffer its points or lines.")
+    """`zones` is a vector file, a table or a GeoDataFrame. All its fields are kept, or `field`."""
+    mapped = open_classes(land_map)
+    layer = read_layer("--zones", zones, mapped.grid, crs, areas=True)
+    if not len(polygons := layer.polygons(fate="not measured")):
+        raise LabelError(f"{layer.name} has no polygons.")
     kept = [find_column(layer, field)] if field else list(layer.columns)
     inside = _inside(mapped, *place(layer.name, polygons, layer.crs, mapped.grid), len(polygons))
     if not inside.any():
         raise LabelError(f"No zone of {layer.name} lies on {mapped.name}. Check its CRS.")
-    beyond = np.nan_to_num(_zone_hectares(layer, polygons, mapped.grid)) - inside.sum(1)
+    is_missing = shapely.is_missing(polygons)
+    beyond = _zone_hectares(layer, polygons, mapped.grid) - inside.sum(1)
     unmapped = inside[:, 0] + beyond * (beyond > ROUNDING * inside.sum(1))
-    if layer.mended:
-        log.info("Invalid geometries in %s, mended: %d.", layer.name, layer.mended)
+    layer.warn_of(np.flatnonzero(~(inside.any(1) | is_missing)), "off the map", "all unmapped")
 
     taken = {"fid", "geom", "geometry"}  # a GeoPackage's own columns
 
@@ -104,7 +111,9 @@ def zone_areas(
     }
     identifiers = {free(name): layer.columns[name] for name in kept}
     identifiers = identifiers or {"zone": [str(row + 1) for row in range(len(polygons))]}
-    hectares = {name: x.round(6) for name, x in (by_class | totals).items()}
+    hectares = {
+        name: np.where(is_missing, np.nan, x.round(6)) for name, x in (by_class | totals).items()
+    }
     return ZoneAreas(mapped.stem, layer, identifiers, hectares, input_files(land_map, zones))
 
 

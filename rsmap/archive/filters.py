@@ -32,6 +32,7 @@ class Filters:
     dates: str | None = None
     max_cloud: float | None = None
     collections: Sequence[str] = ()
+    crs: str | None = None
 
     def __post_init__(self) -> None:
         if self.max_cloud is not None and not 0 <= self.max_cloud <= 100:
@@ -49,7 +50,7 @@ class Filters:
 
     @cached_property
     def _area(self) -> Shapes:
-        return read_aoi(self.aoi, DEGREES)
+        return read_aoi(self.aoi, DEGREES, self.crs)
 
     def bbox(self) -> list[float]:
         left, top, right, bottom = shapely.total_bounds(self._area.tree.geometries)

@@ -15,13 +15,13 @@ from rsmap.archive.mosaic import Mosaic
 from rsmap.core.chips import Index
 from rsmap.core.choices import LEGEND_TAG, NODATA, PolygonFormat, Progress
 from rsmap.core.grid import Box
+from rsmap.core.legend import legend_tag
 from rsmap.inference.overview import overview
 from rsmap.products.area_table import write_areas
 from rsmap.products.item import write_item
 from rsmap.products.rasters import (
     WRITE_CACHE_BYTES,
     Tiles,
-    legend_tag,
     write_confidence,
     write_count,
     write_map,

@@ -82,7 +82,7 @@ def _batch(
     settings.check()
     destination = destination_at(output)
     named = [collections] if isinstance(collections, str) else collections
-    filters = Filters(settings.options.aoi, dates, max_cloud, named)
+    filters = Filters(settings.options.aoi, dates, max_cloud, named, settings.options.crs)
     entries = find_scenes(sources, filters, settings.options.mosaic)
     with results.faults_of(destination):
         _check_ours(destination)

@@ -18,13 +18,14 @@ def areas(
     field: Annotated[
         str | None, Option(help="The one field to keep as each zone's name. [default: all]")
     ] = None,
+    crs: options.Crs = None,
     output: Annotated[
         Path | None, Option("--output", "-o", help="A .csv or .gpkg. [default: <stem>_zones.csv]")
     ] = None,
     overwrite: options.Overwrite = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """Tabulate a map's hectares by class for each zone.
+    """Zonal statistics: a map's hectares by class in each zone.
 
     \b
     Example:
@@ -32,13 +33,17 @@ def areas(
     """
     from rsmap.cli.terminal import print_table
 
-    found = rsmap.zone_areas(land_map, zones, field=field)
+    found = rsmap.zone_areas(land_map, zones, field=field, crs=crs)
     path, rows = found.save(output, overwrite=overwrite), found.rows()
     if as_json:
         print(json.dumps({"file": str(path), "zones": rows}))
         return
     first = next((name for name in found.identifiers if name != "fid_"), "fid_")
-    shown = [name for name, hectares in found.hectares.items() if hectares.any()]
-    lines = [(row[first], *(f"{row[name]:,.2f}" for name in shown)) for row in rows[:ROWS_SHOWN]]
+    shown = [name for name, hectares in found.hectares.items() if (hectares > 0).any()]
+    lines = [(row[first], *(_figure(row[name]) for name in shown)) for row in rows[:ROWS_SHOWN]]
     print_table([(first, *shown), *lines], "<" + ">" * len(shown))
     print(f"\nWrote {path}, with a row for each zone: {len(rows):,}.")
+
+
+def _figure(hectares: float | None) -> str:
+    return "not measured" if hectares is None else f"{hectares:,.2f}"

@@ -13,6 +13,7 @@ COLUMNS = {
     "users_accuracy": "user's %",
     "producers_accuracy": "producer's %",
     "f1": "F1 %",
+    "iou": "IoU %",
     "mapped_ha": "mapped ha",
     "estimated_ha": "estimated ha",
 }
@@ -20,13 +21,13 @@ COLUMNS = {
 
 def assess(
     land_map: options.Map,
-    reference: Annotated[str, Argument(help="Points, polygons, a raster or a CSV of coordinates.")],
+    reference: Annotated[str, Argument(help="Points, polygons, a raster or a table.")],
     field: options.Field = None,
     legend: options.Legend = None,
     match: options.Match = None,
     crs: options.Crs = None,
     exclude: Annotated[
-        str | None, Option(help="Ground to leave out, such as the polygons that were taught from.")
+        str | None, Option(help="Ground to leave out, such as the polygons that were trained on.")
     ] = None,
     probability_sample: Annotated[
         bool,

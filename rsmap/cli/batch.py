@@ -39,6 +39,7 @@ def batch(
     nodata: options.Nodata = None,
     aoi: options.Aoi = None,
     mask: options.Mask = None,
+    crs: options.Crs = None,
     clouds: options.Clouds = "auto",
     mosaic: Annotated[
         bool, Option("--mosaic", help="Map each source's tiles as one scene.")

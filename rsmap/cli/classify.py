@@ -26,6 +26,7 @@ def classify(
     nodata: options.Nodata = None,
     aoi: options.Aoi = None,
     mask: options.Mask = None,
+    crs: options.Crs = None,
     clouds: options.Clouds = "auto",
     mosaic: options.Mosaic = False,
     overlap: options.Overlap = None,

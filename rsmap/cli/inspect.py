@@ -20,6 +20,7 @@ def inspect(
     nodata: options.Nodata = None,
     aoi: options.Aoi = None,
     mask: options.Mask = None,
+    crs: options.Crs = None,
     clouds: options.Clouds = "auto",
     mosaic: options.Mosaic = False,
     overlap: options.Overlap = None,

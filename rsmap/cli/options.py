@@ -72,12 +72,12 @@ Map = Annotated[str, Argument(metavar="MAP", help="A land-cover map, or a result
 Field = Annotated[
     str | None, Option(help="The field that holds the classes. [default: class, label or the like]")
 ]
-Legend = Annotated[Path | None, Option(help="A CSV of each class's code, name and colour.")]
+Legend = Annotated[Path | None, Option(help="A table of each class's code, name and colour.")]
 Match = Annotated[
     str | None,
     Option(help="Pair two legends: a CSV, pairs such as river=water,sea_lake=water, or codes."),
 ]
-Crs = Annotated[str | None, Option(help="Of a CSV's coordinates. [default: degrees, or the map's]")]
+Crs = Annotated[str | None, Option(help="Of a table or vector file that states none: EPSG:32633.")]
 Split = Annotated[
     choices.SplitName, Option(case_sensitive=False, help="Which of the weights' own splits to use.")
 ]

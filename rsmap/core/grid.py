@@ -102,6 +102,14 @@ class Grid:
         return _parsed(self.wkt)
 
     @property
+    def crs_title(self) -> str:
+        """For messages. GDAL calls a CRS that is only parameters `unnamed` or `unknown`."""
+        if self.crs.name.lower() not in ("unnamed", "unknown", "undefined", ""):
+            return self.crs.name
+        projection = self.crs.coordinate_operation
+        return f"the file's own {projection.method_name} projection" if projection else "degrees"
+
+    @property
     def is_on_earth(self) -> bool:
         ellipsoid = self.crs.ellipsoid
         is_flat = self.crs.is_projected or self.crs.is_geographic

@@ -1,9 +1,10 @@
-"""Legends: their classes, and the names and colours of those that users make."""
+"""Legends: their classes, how a map holds its own, and the rules for names and colours."""
 
 import colorsys
+import json
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated
 
 from pydantic import Field
@@ -38,6 +39,19 @@ class LandClass(Strict):
     @property
     def rgb(self) -> tuple[int, ...]:
         return tuple(bytes.fromhex(self.colour[1:]))
+
+
+Legend = Mapping[int, LandClass]
+"""The class of each code."""
+
+
+def legend_tag(legend: Legend) -> str:
+    """The text that a map's file holds under `LEGEND_TAG`."""
+    return json.dumps([{"code": code, **land.model_dump()} for code, land in legend.items()])
+
+
+def tagged_legend(tag: str) -> Legend:
+    return {entry.pop("code"): LandClass(**entry) for entry in json.loads(tag)}
 
 
 def clean_name(name: str) -> str:

@@ -35,6 +35,7 @@ class Options:
     nodata: float | None = None
     aoi: Any = None
     mask: Any = None
+    crs: str | None = None
     clouds: Clouds = "auto"
     mosaic: bool = False
     overlap: int | None = None
@@ -61,6 +62,8 @@ class Options:
         self._check_range("workers", 1, 1024)
         self._check_range("block_size", 1, 32)
         self._check_range("batch_size", 1, 4096)
+        if self.crs and self.aoi is None and self.mask is None:
+            raise OptionError("--crs is that of --aoi or --mask. A map is in its scene's CRS.")
         if self.overlap and self.overlap % CELL:
             raise OptionError(f"--overlap must be a multiple of {CELL}, not {self.overlap}.")
         if self.overlap and self.per_chip:

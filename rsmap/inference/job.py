@@ -145,13 +145,13 @@ def plan_job(scene: Scene, weights: Weights | None, options: Options) -> Job:
     return Job(
         scene,
         Network(weights, options.device, options.precision, options.workers, options.batch_size),
-        replace(options, aoi=None, mask=None),  # the layers themselves need not travel
+        replace(options, aoi=None, mask=None, crs=None),  # the layers themselves need not travel
         factor,
         upright,
         ChipPlan.of(upright.grid, size, 0 if per_chip else overlap, block),
         per_chip,
-        aoi=None if options.aoi is None else read_aoi(options.aoi, upright.grid),
-        mask=None if options.mask is None else read_mask(options.mask, upright.grid),
+        aoi=None if options.aoi is None else read_aoi(options.aoi, upright.grid, options.crs),
+        mask=None if options.mask is None else read_mask(options.mask, upright.grid, options.crs),
         weights_reason=reason,
     )
 

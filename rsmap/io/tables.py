@@ -3,21 +3,33 @@
 import csv
 import io
 import math
+import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import accumulate, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from rsmap.core.errors import LabelError
+from rsmap.io.storage import read_bytes
+from rsmap.io.urls import file_name, gdal_path, is_local, shown
 
 SEPARATORS = ",;\t|"
+WORKBOOKS = ".xlsx", ".xlsm", ".ods", ".xls"
+SUFFIXES = ".csv", ".tsv", ".txt", *WORKBOOKS
+LAYER_NAME = "|layername="
+"""As in QGIS, what comes between a file and the name of one of its layers or sheets."""
 MOST_TITLE_ROWS = 30
 MAX_BYTES = 200 << 20
 
+Rows = Iterator[tuple[int, list[str]]]
+"""Each one's line in the file, and its cells."""
+
 
 class Table(NamedTuple):
-    path: Path
+    name: str
+    """Safe to print."""
     header: list[str]
     rows: list[list[str]]
     lines: list[int]
@@ -31,20 +43,38 @@ class Table(NamedTuple):
 
     def numbers(self, role: str) -> list[float]:
         numbers = list(map(parse_number, self.column(role)))
-        for line, text, number in zip(self.lines, self.column(role), numbers, strict=True):
+        for row, number in enumerate(numbers):
             if not math.isfinite(number):
-                name = self.header[self.places[role]]
-                raise LabelError(
-                    f"Line {line} of {self.path} has '{text}' as its {name}, which is no number."
-                )
+                raise self.no_number(row, role)
         return numbers
 
+    def no_number(self, row: int, role: str) -> LabelError:
+        text, title = self.rows[row][self.places[role]], self.header[self.places[role]]
+        return LabelError(
+            f"Line {self.lines[row]} of {self.name} has '{text}' as its {title}, which is no "
+            "number."
+        )
 
-def parse_number(text: str) -> float:
-    """With a decimal point or comma, and thousands apart if that leaves no doubt. Else NaN."""
-    plain = re.sub(r"[\s'\u2019°]", "", text).replace("\N{MINUS SIGN}", "-")
-    if len(marks := re.findall("[.,]", plain)) > 1:
-        plain = plain.replace(marks[0], "")
+
+class _Header(NamedTuple):
+    sheet: str
+    rows: Callable[[], Rows]
+    line: int
+    cells: list[str]
+    places: dict[str, int]
+
+
+def parse_number(text: str, thousands: bool = False) -> float:
+    """With a decimal point or comma, and any thousands separators. Else NaN.
+
+    `thousands` settles the one form that may be either: 440,100 or 440.100.
+    """
+    plain = text.strip().removesuffix("°").replace("\N{MINUS SIGN}", "-")
+    grouped = re.fullmatch(
+        r"([-+]?[1-9]\d{0,2}([.,\s'\u2019])(?:\d{2,3}\2)*\d{3})((?!\2)[.,]\d*)?", plain
+    )
+    if grouped and (thousands or not re.fullmatch(r"[-+]?\d+[.,]\d+", plain)):
+        plain = grouped[1].replace(grouped[2], "") + (grouped[3] or "")
     try:
         return float(plain.replace(",", "."))
     except ValueError:
@@ -56,65 +86,148 @@ def column_key(name: str) -> str:
     return re.sub(r"[(\[][^)\]]*[)\]]|[\W_]", "", name.casefold())
 
 
-def read_text(path: Path) -> str:
+def read_text(source: str | os.PathLike[str]) -> str:
+    url = os.fspath(source)
+    name = shown(url)
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise LabelError(f"{path} is over {MAX_BYTES >> 20} MB, the most that a table may be.")
-        return path.read_text("utf-8-sig")
+        if is_local(url) and Path(url).stat().st_size > MAX_BYTES:
+            raise LabelError(f"{name} is over {MAX_BYTES >> 20} MB, the most that a table may be.")
+        return io.TextIOWrapper(io.BytesIO(read_bytes(url)), "utf-8-sig").read()
     except OSError as error:
-        raise LabelError(f"Cannot read {path}: {error.strerror}.") from error
+        raise LabelError(f"Cannot read {name}: {error.strerror}.") from error
     except UnicodeError as error:
-        raise LabelError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
+        raise LabelError(f"{name} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
 
 
-def read_table(path: Path, columns: Mapping[str, Sequence[str]], needed: Sequence[str]) -> Table:
-    """The rows under the line that names most of the columns, each by one of its spellings."""
-    text = read_text(path)
+def read_table(
+    source: str | os.PathLike[str],
+    columns: Mapping[str, Sequence[str]],
+    needed: Sequence[str],
+    contents: Mapping[str, re.Pattern[str]] | None = None,
+) -> Table:
+    """The rows of a CSV file or a workbook under the line that names most of the columns.
 
-    def reader_of(separator: str) -> Any:
-        return csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    `columns` has each role's spellings. A role in `contents` is known by how its cells start,
+    whatever its column is called, and does in place of the `needed` ones.
+    """
+    name = shown(url := os.fspath(source))
+    headers = [
+        _Header(sheet, rows, *found)
+        for sheet, rows in _readings(url)
+        for found in _headers(list(islice(rows(), MOST_TITLE_ROWS)), columns, contents or {})
+        if found[2].keys() >= set(needed) or found[2].keys() & (contents or {})
+    ]
+    if not headers:
+        wanted = " and ".join(f"'{columns[role][0]}'" for role in needed)
+        other = f", or a column of {next(iter(contents))}" if contents else ""
+        raise LabelError(
+            f"{name} needs a header row with the column{'s' * (len(needed) > 1)} {wanted}{other}."
+        )
 
-    try:
-        headers = [
-            (places, separator, number, header)
-            for separator in SEPARATORS
-            for number, header in enumerate(islice(reader_of(separator), MOST_TITLE_ROWS), 1)
-            if (places := _places(header, columns)).keys() >= set(needed)
-        ]
-        if headers:
-            places, separator, number, header = max(headers, key=lambda h: len(set(h[0].values())))
-            list(islice(reader := reader_of(separator), number))
-            return _rows_under(
-                Table(path, [name.strip() for name in header], [], [], places), reader
-            )
-    except csv.Error as error:
-        raise LabelError(f"{path} is not a CSV table: {error}.") from error
-    wanted = " and ".join(f"'{columns[role][0]}'" for role in needed)
-    raise LabelError(
-        f"{path} needs a header row with the column{'s' * (len(needed) > 1)} {wanted}."
-    )
+    def fit(header: _Header) -> int:
+        named = {place for role, place in header.places.items() if role in columns}
+        return len(named) if header.places.keys() >= set(needed) else 0
+
+    def evenness(header: _Header) -> tuple[bool, int, int]:
+        """The right separator cuts every row into as many cells."""
+        width, rows = len(header.cells), islice(header.rows(), MOST_TITLE_ROWS)
+        return width > 1, sum(len(cells) == width for _, cells in rows), width
+
+    best = max(headers, key=lambda header: (fit(header), evenness(header)))
+    sheets = list(dict.fromkeys(own.sheet for own in headers if fit(own) == fit(best)))
+    if len(sheets) > 1:
+        raise LabelError(
+            f"{name} has such a table on each of the sheets {', '.join(sheets)}. Name one, as in "
+            f"'{name}{LAYER_NAME}{sheets[0]}'."
+        )
+    table = Table(name, best.cells, [], [], best.places)
+    return _filled(table, (row for row in best.rows() if row[0] > best.line))
 
 
-def _places(header: list[str], columns: Mapping[str, Sequence[str]]) -> dict[str, int]:
-    keys = list(map(column_key, header))
-    found = {role: [key for key in names if key in keys] for role, names in columns.items()}
-    return {role: keys.index(names[0]) for role, names in found.items() if names}
+def _readings(url: str) -> list[tuple[str, Callable[[], Rows]]]:
+    """A workbook's sheets by their names, or a text file split by each of the separators."""
+    path, _, sheet = url.partition(LAYER_NAME)
+    if file_name(path).lower().endswith(WORKBOOKS):
+        return [(title, partial(iter, rows)) for title, rows in _sheets(path, sheet).items()]
+    text = read_text(url)
+    csv.field_size_limit(MAX_BYTES)  # a cell may hold a country's outline
+    return [("", partial(_split, text, separator)) for separator in SEPARATORS]
 
 
-def _rows_under(table: Table, reader: Any) -> Table:
-    width = max(place for place, name in enumerate(table.header) if name) + 1
+def _split(text: str, separator: str) -> Rows:
+    """The last row has no cells, unless a quote was left open."""
+    reader = csv.reader(io.StringIO(text + "\n\n"), delimiter=separator, skipinitialspace=True)
+    start = 1
     for cells in reader:
-        row = [cell.strip() for cell in cells]
+        yield start, [cell.strip() for cell in cells]
+        start = reader.line_num + 1
+
+
+def _sheets(path: str, wanted: str) -> dict[str, list[tuple[int, list[str]]]]:
+    import pyogrio
+
+    if is_local(path) and not Path(path).exists():
+        raise LabelError(f"{path} does not exist.")
+    try:
+        titles = pyogrio.list_layers(gdal_path(path))[:, 0].tolist()
+        if wanted and wanted not in titles:
+            raise LabelError(f"{shown(path)} has no sheet '{wanted}'. It has: {', '.join(titles)}.")
+        read = partial(pyogrio.raw.read, gdal_path(path), return_fids=True, FIELD_TYPES="STRING")
+        sheets = {title: read(title) for title in titles if wanted in ("", title)}
+    except pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError:
+        raise LabelError(f"Cannot read {shown(path)}. Save it as .xlsx, .ods or CSV.") from None
+    found = {}
+    for title, (facts, lines, _, columns) in sheets.items():
+        # GDAL may have taken the first row for the fields' names, and else makes them up.
+        rows = [[re.sub(r"^Field\d+$", "", field) for field in facts["fields"]]]
+        rows += zip(*columns, strict=True)
+        cells = [[(cell or "").strip() for cell in row] for row in rows]
+        found[title] = [*zip([0, *lines.tolist()], cells, strict=False), (len(cells) + 1, [])]
+    return found
+
+
+def _headers(
+    rows: list[tuple[int, list[str]]],
+    columns: Mapping[str, Sequence[str]],
+    contents: Mapping[str, re.Pattern[str]],
+) -> Iterator[tuple[int, list[str], dict[str, int]]]:
+    """Each row as if it were the header: its line, its cells, and the roles' places."""
+    by_content: dict[int, dict[str, int]] = {}
+    for role, start in contents.items():
+        cells = ((n, place, c) for n, (_, row) in enumerate(rows) for place, c in enumerate(row))
+        number, place = next(((n, place) for n, place, c in cells if start.match(c)), (0, 0))
+        # A title has fewer cells than the header, or a blank row after it.
+        blanks = accumulate(not any(row) for _, row in rows)
+        above = [
+            (sum(map(bool, row)), blank, -line)
+            for (line, row), blank in zip(rows[:number], blanks, strict=False)
+            if any(row[place : place + 1])
+        ]
+        if above:
+            by_content.setdefault(-max(above)[2], {})[role] = place
+    for line, row in rows:
+        keys = [column_key(cell[:200]) for cell in row]
+        found = {role: [key for key in names if key in keys] for role, names in columns.items()}
+        places = {role: keys.index(names[0]) for role, names in found.items() if names}
+        yield line, row, places | by_content.get(line, {})
+
+
+def _filled(table: Table, rows: Rows) -> Table:
+    width = max(place for place, name in enumerate(table.header) if name) + 1
+    line, row = 0, list[str]()
+    for line, row in rows:
         if any(row[width:]):
             raise LabelError(
-                f"Line {reader.line_num} of {table.path} has more cells than the header. Put "
-                "quotes around a value that has the separator in it, such as a decimal comma."
+                f"Line {line} of {table.name} has more cells than the header. Put quotes around "
+                "a value that has the separator in it, such as a decimal comma."
             )
         if any(row) and row[:width] != table.header[:width]:
             table.rows.append(row + [""] * (len(table.header) - len(row)))
-            table.lines.append(reader.line_num)
+            table.lines.append(line)
+    if row:
+        raise LabelError(f"Line {line} of {table.name} opens a quote that is never closed.")
     if not table.rows:
-        raise LabelError(f"{table.path} has no rows under its header.")
+        raise LabelError(f"{table.name} has no rows under its header.")
     return table
 
 

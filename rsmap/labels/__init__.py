@@ -1,18 +1,15 @@
-"""Classes that someone has put on the ground: labels to teach from, references, and maps."""
+"""Classes that someone has put on the ground: labels to train on, references, and maps."""
 
 import os
 from pathlib import Path
 from typing import Any
 
-from rsmap.core.errors import OptionError
 from rsmap.core.grid import Grid
-from rsmap.io.urls import file_name, path_or_url
-from rsmap.labels import points
 from rsmap.labels.class_layer import ClassLayer, class_layer
-from rsmap.labels.class_raster import ClassRaster, open_classes
+from rsmap.labels.class_raster import ClassRaster, maps_in, open_classes
 from rsmap.labels.legend_file import read_legend
-from rsmap.scene.find import RASTER_SUFFIXES
-from rsmap.scene.vector_layers import read_layer
+from rsmap.scene.aoi import is_raster
+from rsmap.scene.vector_files import LAYER_FIELD, read_layer
 
 
 def read_labels(
@@ -22,15 +19,14 @@ def read_labels(
     field: str | None = None,
     legend: str | Path | None = None,
     crs: str | None = None,
+    zero_is_class: bool = False,
 ) -> ClassRaster | ClassLayer:
-    """A raster, a CSV of coordinates, a vector file or a GeoDataFrame, for use on `grid`."""
+    """A raster, a table, a vector file or a GeoDataFrame, for use on `grid`.
+
+    Labels burnt into a raster have 0 between them, so by default 0 is a class only if named.
+    """
     entries = read_legend(Path(legend)) if legend else []
-    is_path = isinstance(source, str | os.PathLike)
-    name = file_name(path_or_url(source)).lower() if is_path else ""
-    if name.endswith(points.SUFFIXES):
-        return class_layer(points.read_points(Path(source), crs, grid), field, entries)
-    if crs:
-        raise OptionError("--crs is for a CSV of coordinates. Other files state their own.")
-    if name.endswith(RASTER_SUFFIXES) or (is_path and any(Path(source).glob("*_landcover.tif"))):
-        return open_classes(source, grid, entries)
-    return class_layer(read_layer(option, source), field, entries)
+    if (isinstance(source, str | os.PathLike) and maps_in(Path(source))) or is_raster(source):
+        return open_classes(source, grid, entries, zero_is_class)
+    layer = read_layer(option, source, grid, crs, join_layers=field == LAYER_FIELD)
+    return class_layer(layer, field, entries)

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 import shapely
@@ -15,16 +14,19 @@ from rasterio.features import rasterize
 
 from rsmap.core.errors import LabelError
 from rsmap.core.grid import Box, Grid
-from rsmap.core.legend import LandClass, clean_name, name_key, natural_order
+from rsmap.core.legend import LandClass, name_key
 from rsmap.io.tables import column_key
 from rsmap.labels.class_raster import TILE
 from rsmap.labels.classes import make_legend
-from rsmap.labels.legend_file import CODES, COLOURS, Entry, parse_colour, styled_entries
+from rsmap.labels.legend_file import Entry
+from rsmap.labels.stored_legends import layer_entries
+from rsmap.scene.vector_files import FOLDER_FIELD
 from rsmap.scene.vector_layers import Layer, only, place
 
 log = logging.getLogger(__name__)
 
 FIELDS = "reference", "truth", "class", "classname", "label", "landcover", "lulc", "classid"
+NOT_CLASSES = "id", "fid", "ogcfid", "objectid", "systemindex", FOLDER_FIELD
 CONFLICT = 255
 """The code of a pixel that has labels of two classes."""
 
@@ -41,7 +43,7 @@ class ClassLayer:
         return self.layer.name
 
     def note_all_but(self, features: ArrayLike, why: str) -> None:
-        _note_left_out(self.layer, np.setdiff1d(np.flatnonzero(self.codes), features), why)
+        self.layer.warn_of(np.setdiff1d(np.flatnonzero(self.codes), features), why)
 
     def on(self, grid: Grid) -> PlacedLabels:
         labelled = only(self.layer.geometries, self.codes > 0)
@@ -100,26 +102,18 @@ class PlacedLabels:
 def class_layer(layer: Layer, field: str | None, legend: Sequence[Entry]) -> ClassLayer:
     column = find_column(layer, field) if field else _likely_column(layer)
     values = layer.columns[column]
-    classes, code_of = make_legend(layer.name, Counter(values), _own_entries(layer, column), legend)
+    classes, code_of = make_legend(
+        layer.name, Counter(values), layer_entries(layer, column), legend
+    )
     codes = np.array([code_of[value] for value in values], np.uint8)
     if not classes:
         raise LabelError(
             f"The field '{column}' of {layer.name} is empty. Fill it in, or pass --field."
         )
-    shapeless = shapely.is_missing(layer.geometries) | shapely.is_empty(layer.geometries)
-    _note_left_out(layer, np.flatnonzero(codes == 0), f"with nothing in '{column}'")
-    _note_left_out(layer, np.flatnonzero(shapeless & (codes > 0)), "with no geometry")
-    if layer.mended:
-        log.info("Invalid geometries in %s, mended: %d.", layer.name, layer.mended)
+    shapeless = shapely.is_missing(layer.geometries)
+    layer.warn_of(np.flatnonzero(codes == 0), f"with nothing in '{column}'")
+    layer.warn_of(np.flatnonzero(shapeless & (codes > 0)), "with no geometry that can be read")
     return ClassLayer(layer, classes, codes * ~shapeless)
-
-
-def _note_left_out(layer: Layer, features: np.ndarray, why: str) -> None:
-    if len(features):
-        rows = ", ".join(str(row + 1) for row in features[:5]) + ", ..." * (len(features) > 5)
-        log.warning(
-            "Features of %s %s, left out: %d (row %s).", layer.name, why, len(features), rows
-        )
 
 
 def find_column(layer: Layer, field: str) -> str:
@@ -134,39 +128,14 @@ def find_column(layer: Layer, field: str) -> str:
 
 def _likely_column(layer: Layer) -> str:
     keys = {column_key(name): name for name in layer.columns}
-    likely = [keys[key] for key in FIELDS if key in keys]
-    others = [name for key, name in keys.items() if key not in ("id", "fid", "ogcfid", "objectid")]
-    if not likely and len(others) != 1:
+    if likely := [keys[key] for key in FIELDS if key in keys]:
+        return likely[0]
+    if len(set(layer.columns.get(FOLDER_FIELD, ()))) > 1:
+        log.info("The classes of %s are its folders. --field chooses another field.", layer.name)
+        return FOLDER_FIELD
+    others = [name for key, name in keys.items() if key not in NOT_CLASSES]
+    if len(others) != 1:
         raise LabelError(
             f"Pass --field with the classes' field in {layer.name}: {', '.join(layer.columns)}."
         )
-    return (likely or others)[0]
-
-
-def _own_entries(layer: Layer, column: str) -> list[Entry]:
-    """Colours from a field or the layer's style, in the order of any field of codes."""
-    keys = [name_key(value) for value in layer.columns[column]]
-    spelling = dict(zip(keys, layer.columns[column], strict=True))
-
-    def by_class(names: Sequence[str]) -> Iterator[dict[str, str]]:
-        """The fields of those names that have one value for each class."""
-        for name, cells in layer.columns.items():
-            pairs = {(key, cell) for key, cell in zip(keys, cells, strict=True) if key and cell}
-            if name != column and column_key(name) in names and 0 < len(pairs) == len(dict(pairs)):
-                yield dict(pairs)
-
-    path, _, table = layer.name.partition("|layername=")
-    style = styled_entries(Path(path), column, table)
-    styled = {name_key(entry.value): entry for entry in style}
-    colours = next(by_class(COLOURS), {})
-    numbers = next((n for n in by_class(CODES) if all(map(str.isdecimal, n.values()))), {})
-    order = sorted(spelling, key=lambda key: (int(numbers.get(key, 1 << 60)), natural_order(key)))
-    entries = []
-    for key in order:
-        # A style's label names a bare code; for a name it is only a caption.
-        name = styled[key].name if key in styled and key.isdecimal() else clean_name(spelling[key])
-        colour = parse_colour(colours.get(key, "")) or (
-            styled[key].colour if key in styled else None
-        )
-        entries.append(Entry(spelling[key], name, colour))
-    return entries
+    return others[0]

@@ -1,6 +1,5 @@
 """A raster of class codes: a map from rsmap, or labels or a reference from anywhere."""
 
-import json
 import logging
 import os
 from collections.abc import Iterator, Sequence
@@ -9,26 +8,28 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-import shapely
 
 from rsmap.core.choices import LEGEND_TAG, MAX_CLASSES
 from rsmap.core.errors import LabelError
 from rsmap.core.grid import Box, Grid
-from rsmap.core.legend import LandClass
+from rsmap.core.legend import LandClass, name_key, tagged_legend
 from rsmap.core.regions import Runs
 from rsmap.io.urls import file_name, path_or_url
 from rsmap.labels.classes import make_legend
-from rsmap.labels.legend_file import Entry, styled_entries
-from rsmap.scene.aoi import Shapes
+from rsmap.labels.legend_file import Entry
+from rsmap.labels.stored_legends import raster_entries
+from rsmap.scene.aoi import is_raster, outline_on
 from rsmap.scene.file_raster import FileRaster
 from rsmap.scene.pixel_sample import is_fill
-from rsmap.scene.vector_layers import place
 
 log = logging.getLogger(__name__)
 
 TILE = 1024
 MAP_ENDING = "_landcover"
 STRANGE = MAX_CLASSES + 1
+NO_CLASS = {"nodata", "unclassified", "unlabelled", "unlabeled", "maskedpixels", "background"}
+ZERO_IS_CLASS = "0 in %s is taken as a class. If it is none, make 0 the file's nodata value."
+ZERO_IS_NO_CLASS = "0 in %s is taken as no class. If it is one, name it in --legend."
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,11 @@ class ClassRaster:
     """The grid that it is read on, which may not be its own."""
     classes: tuple[LandClass, ...]
     codes: dict[int, int]
-    """Each value in the file, and its class's place in `classes` from 1."""
+    """Each value in the file that is a class, and its place in `classes` from 1."""
+    unlabelled: tuple[int, ...] = (0,)
+    """Values that stand for no class, beside the file's nodata value."""
+    absent: tuple[str, ...] = ()
+    """Classes that the file's own legend has, and this ground lacks."""
 
     @property
     def name(self) -> str:
@@ -54,23 +59,16 @@ class ClassRaster:
     def read(self, box: Box) -> np.ndarray:
         """Places in `classes` from 1, and 0 where there is no class."""
         values, valid = _read(self.raster, self.grid, box)
-        runs, (known, places) = Runs.of(values), np.array(sorted(self.codes.items())).T
+        meanings = dict.fromkeys(self.unlabelled, 0) | self.codes
+        runs, (known, places) = Runs.of(values), np.array(sorted(meanings.items())).T
         nearest = np.searchsorted(known, runs.codes).clip(0, len(known) - 1)
-        cases = known[nearest] == runs.codes, runs.codes == 0
-        codes = runs.paint(np.select(cases, (places[nearest], 0), STRANGE).astype(np.uint8)) * valid
+        found = np.where(known[nearest] == runs.codes, places[nearest], STRANGE)
+        codes = runs.paint(found.astype(np.uint8)) * valid
         if codes.max(initial=0) == STRANGE:
             raise LabelError(
                 f"{self.name} has the value {values[codes == STRANGE][0]}, which its legend lacks."
             )
-        if 0 in self.codes:  # which is also what lies beyond a file that has no nodata value
-            codes *= self._footprint.cover(box)
-        return codes
-
-    @cached_property
-    def _footprint(self) -> Shapes:
-        own = self.raster.header.grid
-        outline = shapely.convex_hull(shapely.multipoints(np.column_stack(own.corners())))
-        return Shapes(shapely.STRtree(place(self.name, [outline], own.crs, self.grid)[0]))
+        return codes * _reached(self.raster, self.grid, box) if 0 in self.codes else codes
 
     @cached_property
     def hectares(self) -> np.ndarray:
@@ -82,13 +80,22 @@ class ClassRaster:
         return total[1:]
 
 
+def maps_in(folder: Path) -> list[Path]:
+    patterns = f"*{MAP_ENDING}.vrt", f"*{MAP_ENDING}.tif", "change.tif"
+    return next(filter(None, (list(folder.glob(name)) for name in patterns)), [])
+
+
 def open_classes(
-    source: str | os.PathLike[str], grid: Grid | None = None, legend: Sequence[Entry] = ()
+    source: str | os.PathLike[str],
+    grid: Grid | None = None,
+    legend: Sequence[Entry] = (),
+    zero_is_class: bool = True,
 ) -> ClassRaster:
-    """A raster, or the folder of a result. Only the part of it on `grid` is looked at."""
-    if Path(source).is_dir():
-        patterns = f"*{MAP_ENDING}.vrt", f"*{MAP_ENDING}.tif", "change.tif"
-        maps = next(filter(None, (list(Path(source).glob(name)) for name in patterns)), [])
+    """A raster, or the folder of a result. Only the part of it on `grid` is looked at.
+
+    `zero_is_class` decides only where neither a legend nor a nodata value says what 0 is.
+    """
+    if Path(source).is_dir() and ((maps := maps_in(Path(source))) or not is_raster(source)):
         if len(maps) != 1:
             raise LabelError(f"{source} holds {len(maps)} maps from rsmap. Give one map's file.")
         source = maps[0]
@@ -98,40 +105,68 @@ def open_classes(
         raise LabelError(f"{raster.name} is not a map, which has one band of class codes.")
     grid = grid or header.grid
     if LEGEND_TAG in header.tags:
-        own = [
-            Entry(str(e["code"]), e["name"], e["colour"])
-            for e in json.loads(header.tags[LEGEND_TAG])
-        ]
-        values = [entry.value for entry in own]
+        tagged = tagged_legend(header.tags[LEGEND_TAG])
+        own = [Entry(str(code), land.name, land.colour) for code, land in tagged.items()]
+        values, unlabelled = list(tagged), {0}
     else:
-        own = styled_entries(Path(raster.address))
-        values = _values(raster, grid, names_zero=any(entry.value == "0" for entry in legend))
-        if not own and (palette := raster.colours()) is not None:
-            own = [Entry(v, v, "#" + palette[:3, int(v)].tobytes().hex()) for v in values]
-    classes, codes = make_legend(raster.name, dict.fromkeys(values, 1), own, legend)
+        own, values = raster_entries(raster), _values(raster, grid)
+        unlabelled = _unlabelled(raster, values, own, legend, zero_is_class)
+        own = [entry for entry in own if int(entry.value) not in unlabelled]
+    counts = {str(value): 1 for value in values if value not in unlabelled}
+    classes, codes = make_legend(raster.name, counts, own, legend)
     if not classes:
         raise LabelError(f"{raster.name} has no class on the ground in question.")
-    return ClassRaster(raster, grid, classes, {int(value): code for value, code in codes.items()})
+    absent = [e.name for e in own if e.value not in counts and e.name != e.value and not legend]
+    places = {int(value): code for value, code in codes.items()}
+    return ClassRaster(raster, grid, classes, places, (0, *unlabelled), tuple(absent))
 
 
-def _values(raster: FileRaster, grid: Grid, names_zero: bool) -> list[str]:
-    """The codes that occur. 0 is no class unless the file has another nodata value."""
+def _unlabelled(
+    raster: FileRaster,
+    values: Sequence[int],
+    own: Sequence[Entry],
+    given: Sequence[Entry],
+    zero_is_class: bool,
+) -> set[int]:
+    """The values that are no class: those named so, and 0 if nothing makes it one."""
+    names = {int(entry.value): entry.name for entry in own if entry.name != entry.value}
+    # In a map of one thing, such as buildings, the background is the other class.
+    words = NO_CLASS if len(names) > 2 else NO_CLASS - {"background"}
+    found = {value for value, name in names.items() if name_key(name) in words}
+    nodata = raster.header.bands[0].nodata
+    if nodata == 0 and 0 in names.keys() - found:
+        log.warning(
+            "%s names 0 '%s', but has it as nodata, so it is left out.", raster.name, names[0]
+        )
+    if 0 in values and 0 not in names and nodata is None:
+        if names or given or not zero_is_class:
+            found.add(0)
+        if not (names or given):
+            log.warning(ZERO_IS_CLASS if zero_is_class else ZERO_IS_NO_CLASS, raster.name)
+    return found - {int(entry.value) for entry in given if entry.value.isdecimal()}
+
+
+def _values(raster: FileRaster, grid: Grid) -> list[int]:
+    """The codes that occur."""
     found = np.empty(0)
     for box in _tiles(raster, grid):
         values, valid = _read(raster, grid, box)
-        starts = Runs.of(values).starts
+        valid &= _reached(raster, grid, box)
+        starts = Runs.of(values, valid).starts
         found = np.union1d(found, values.ravel()[starts][valid.ravel()[starts]])
         if len(found) > MAX_CLASSES + 1 or (found % 1).any():
             raise LabelError(
                 f"{raster.name} is not a map of up to {MAX_CLASSES} whole-numbered classes."
             )
-    if 0 in found and not names_zero and raster.header.bands[0].nodata is None:
-        log.warning(
-            "0 in %s is taken as no class. If it is one, give the file another nodata value.",
-            raster.name,
-        )
-        found = found[found != 0]
-    return [str(int(value)) for value in found]
+    return found.astype(int).tolist()
+
+
+def _reached(raster: FileRaster, grid: Grid, box: Box) -> np.ndarray | bool:
+    """Beyond a file that has no nodata value, GDAL gives 0."""
+    own = raster.header.grid
+    if own == grid or raster.header.bands[0].nodata is not None:
+        return True
+    return outline_on(own, grid).cover(box)
 
 
 def _tiles(raster: FileRaster, grid: Grid) -> Iterator[Box]:

@@ -1,4 +1,4 @@
-"""From the values that labels hold to one tidy legend."""
+"""From the values that labels hold to one tidy legend, and from several legends to one."""
 
 import logging
 from collections import Counter, defaultdict
@@ -61,3 +61,21 @@ def make_legend(
     return classes, {
         value: order.index(keys[value]) + 1 if value in keys else 0 for value in counts
     }
+
+
+def joined_legend(
+    legends: Sequence[Sequence[LandClass]], given: Sequence[Entry]
+) -> list[LandClass]:
+    """Every class once, in the order of a legend that has them all, or else of the user's."""
+    classes = {name_key(land.name): land for legend in reversed(legends) for land in legend}
+    if whole := next((legend for legend in legends if len(legend) == len(classes)), None):
+        return list(whole)
+    listed = [name_key(entry.name) for entry in given]
+    order = sorted(classes, key=listed.index) if given else sorted(classes, key=natural_order)
+    # Colours were chosen for each legend alone, and may now repeat.
+    names = [classes[key].name for key in order]
+    colours = [classes[key].colour for key in order]
+    colours = colours if len(set(colours)) == len(colours) else colours_for(names)
+    return [
+        LandClass(name=name, colour=colour) for name, colour in zip(names, colours, strict=True)
+    ]

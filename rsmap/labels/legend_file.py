@@ -1,11 +1,9 @@
-"""Names and colours that come with labels: a legend CSV, or a QGIS style."""
+"""The table of codes, names and colours that a user gives as `--legend`."""
 
 import re
-import sqlite3
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
-from xml.etree import ElementTree
 
 from rsmap.core.errors import LabelError
 from rsmap.core.legend import clean_name, name_key
@@ -58,56 +56,4 @@ def parse_colour(text: str) -> str | None:
     with suppress(ValueError):
         spelt = re.sub(r"^(0x)?(?=[0-9a-f]{6}$)", "#", text).replace(" ", "")
         return "#" + bytes(ImageColor.getrgb(spelt)[:3]).hex()
-    return None
-
-
-def styled_entries(path: Path, column: str | None = None, layer: str = "") -> list[Entry]:
-    """What QGIS shows for a raster's values, or for those of a layer's `column`."""
-    for root in _styles(path, layer):
-        if column is None and (palette := root.findall(".//colorPalette/paletteEntry")):
-            return [_entry(item, item.get("color", "")) for item in palette]
-        renderer = root.find("renderer-v2[@type='categorizedSymbol']")
-        if renderer is not None and renderer.get("attr", "").strip('"') == column:
-            colours = {
-                symbol.get("name"): option.get("value", "")
-                for symbol in renderer.iterfind("symbols/symbol")
-                for option in symbol.findall("layer/Option/Option[@name='color']")[:1]
-            }
-            categories = renderer.iterfind("categories/category")
-            return [_entry(item, colours.get(item.get("symbol"), "")) for item in categories]
-    if column is None and (table := _parsed(Path(f"{path}.aux.xml"))) is not None:
-        names = enumerate(table.iterfind("PAMRasterBand/CategoryNames/Category"))
-        return [
-            Entry(str(code), clean_name(name.text)) for code, name in names if code and name.text
-        ]
-    return []
-
-
-def _entry(item: ElementTree.Element, colour: str) -> Entry:
-    value = clean_name(item.get("value", ""))
-    return Entry(value, clean_name(item.get("label", "")) or value, parse_colour(colour))
-
-
-def _styles(path: Path, layer: str) -> list[ElementTree.Element]:
-    """A style that cannot be read costs only its colours."""
-    if (beside := _parsed(path.with_suffix(".qml"))) is not None:
-        return [beside]
-    if path.suffix.lower() == ".gpkg" and path.is_file():
-        address = f"{path.resolve().as_uri()}?mode=ro&immutable=1"
-        with (
-            suppress(sqlite3.Error, ElementTree.ParseError),
-            closing(sqlite3.connect(address, uri=True)) as database,
-        ):
-            query = (
-                "SELECT styleQML FROM layer_styles WHERE useAsDefault AND ? IN ('', f_table_name)"
-            )
-            return [
-                ElementTree.fromstring(text) for (text,) in database.execute(query, [layer]) if text
-            ]
-    return []
-
-
-def _parsed(path: Path) -> ElementTree.Element | None:
-    with suppress(OSError, ElementTree.ParseError):
-        return ElementTree.parse(path).getroot()
     return None

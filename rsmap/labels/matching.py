@@ -29,12 +29,14 @@ class Side:
     classes: Sequence[LandClass]
     values: Mapping[int, int]
     """Numbers that the user may give in place of names, and their classes' codes from 1."""
+    absent: Sequence[str] = ()
+    """Classes that its own legend has, and its ground lacks."""
 
     @classmethod
     def of(cls, source: ClassRaster | ClassLayer) -> Side:
-        return cls(
-            source.name, source.classes, source.codes if isinstance(source, ClassRaster) else {}
-        )
+        if isinstance(source, ClassRaster):
+            return cls(source.name, source.classes, source.codes, source.absent)
+        return cls(source.name, source.classes, {})
 
     def find(self, text: str) -> int | None:
         names = {name_key(land.name): code for code, land in enumerate(self.classes, 1)}
@@ -54,27 +56,31 @@ def match_legends(first: Side, second: Side, match: Match) -> Matching:
     """Classes that are paired, even through others, become one. Each of `second` needs a pair."""
     count = len(first.classes)
     links, names, ignored, alone = [], {}, set[int](), set[int]()
-    for one, other, name in _pairs(match, first):
+    absent = set(map(name_key, first.absent))
+    for one, other, name in pairs_of(match, first):
         left, right = first.find(one), second.find(other)
-        if left is None and name_key(one) not in ("", IGNORE):
+        if left is None and name_key(one) not in ("", IGNORE, *absent):
             listed = ", ".join(land.name for land in first.classes)
             raise LabelError(f"--match names '{one}', which {first.name} lacks. It has: {listed}.")
         if left and right:
             links.append((left - 1, count + right - 1))
         elif right:
-            (ignored if one else alone).add(count + right - 1)
+            (ignored if name_key(one) == IGNORE else alone).add(count + right - 1)
         if name and (left or right):
             names[left - 1 if left else count + (right or 0) - 1] = name
     paired = {place for link in links for place in link}
     own_places = {name_key(land.name): place for place, land in enumerate(first.classes)}
+    unpaired = []
     for place, land in enumerate(second.classes, count):
         same = own_places.get(name_key(land.name))
         if place in ignored | alone or {same, place} <= paired:
             continue
         if same is not None:
             links.append((same, place))
-        elif place not in paired:
-            raise LabelError(_no_pair(first, second, land.name))
+        elif place not in paired and name_key(land.name) not in absent:
+            unpaired.append(land.name)
+    if unpaired:
+        raise LabelError(_no_pair(first, second, unpaired))
 
     ends = np.array(links, int).reshape(-1, 2)
     every = [*first.classes, *second.classes]
@@ -94,7 +100,7 @@ def match_legends(first: Side, second: Side, match: Match) -> Matching:
     return Matching(tuple(classes), np.append(0, codes[:count]), np.append(0, codes[count:]))
 
 
-def _pairs(match: Match, first: Side) -> Iterable[tuple[str, str, str]]:
+def pairs_of(match: Match, first: Side) -> Iterable[tuple[str, str, str]]:
     """A class of each legend, and any name for the two."""
     if match is None or isinstance(match, Mapping):
         return [(str(one), str(other), "") for one, other in (match or {}).items()]
@@ -112,13 +118,23 @@ def _pairs(match: Match, first: Side) -> Iterable[tuple[str, str, str]]:
     return zip(table.column("first"), table.column("second"), table.column("name"), strict=True)
 
 
-def _no_pair(first: Side, second: Side, name: str) -> str:
+def lacking(has: Side, names: Sequence[str], lacks: Side) -> str:
+    """The start of a message. Only the user knows which classes are alike, so it pairs none."""
+    own = _listed([land.name for land in lacks.classes])
+    more = f" It lacks {_listed(names[1:])} too." * (len(names) > 1)
+    return f"{has.name} has the class '{names[0]}', which {lacks.name} lacks (it has {own}).{more}"
+
+
+def _no_pair(first: Side, second: Side, names: Sequence[str]) -> str:
+    name = names[0]
     is_code = name.isdecimal() and not first.classes[0].name.isdecimal()
     codes = " If the two number their classes alike, pass --match codes." * is_code
-    names = [land.name for land in first.classes]
-    listed = ", ".join(names[:12]) + ", ..." * (len(names) > 12)
     return (
-        f"{second.name} has the class '{name}', which {first.name} lacks (it has {listed}). "
-        f"Pair it, as in --match '{first.classes[0].name}={name}'; '={name}' keeps it apart, "
-        f"and '{IGNORE}={name}' leaves it out.{codes}"
+        f"{lacking(second, names, first)} Pass --match 'CLASS={name}', where CLASS is the class "
+        f"that means the same; '={name}' keeps it apart, and '{IGNORE}={name}' leaves it "
+        f"out.{codes}"
     )
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:12]) + ", ..." * (len(names) > 12)

@@ -12,11 +12,11 @@ import shapely
 from pyproj import Transformer
 
 from rsmap.core.grid import Grid
+from rsmap.core.legend import Legend
 from rsmap.core.version import VERSION
 from rsmap.inference.job import Job
 from rsmap.inference.pipeline import Summary
 from rsmap.products.folder import VERSION_PROPERTY
-from rsmap.products.styles import Legend
 
 EXTENSIONS = [
     f"https://stac-extensions.github.io/{name}/schema.json"

@@ -1,6 +1,5 @@
 """Maps and their confidence, as Cloud Optimized GeoTIFFs."""
 
-import json
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,8 @@ from rasterio.windows import Window
 
 from rsmap.core.choices import LEGEND_TAG
 from rsmap.core.grid import Box, Grid
-from rsmap.products.styles import Legend, attribute_table, raster_style
+from rsmap.core.legend import Legend, legend_tag
+from rsmap.products.styles import attribute_table, raster_style
 
 WRITE_CACHE_BYTES = 64 << 20
 """Tiles are written in order, so GDAL's larger cache for reading would only hold memory."""
@@ -40,10 +40,6 @@ def write_map(
     _write_cog(path, grid, dtype, tiles, describe, resampling="nearest", level=3)
     Path(f"{path}.aux.xml").write_text(attribute_table(legend, hectares), "utf-8")
     path.with_suffix(".qml").write_text(raster_style(legend), "utf-8")
-
-
-def legend_tag(legend: Legend) -> str:
-    return json.dumps([{"code": code, **land.model_dump()} for code, land in legend.items()])
 
 
 def write_count(path: Path, grid: Grid, tiles: Tiles) -> None:

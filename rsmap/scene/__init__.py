@@ -219,7 +219,7 @@ def _check_bands_meet(product: Product, choice: BandChoice) -> None:
 
 def _describe_grid(grid: Grid, headers: list[Header]) -> Finding:
     height, width = grid.ground_size
-    reason = f"measured on the ellipsoid, from {grid.crs.name}"
+    reason = f"measured on the ellipsoid, in {grid.crs_title}"
     if headers[0].warped:
         reason += ", warped by its control points or RPCs"
     if len(headers) > 1:

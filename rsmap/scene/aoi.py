@@ -3,20 +3,29 @@
 import math
 import os
 import re
+import warnings
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
+import rasterio
 import shapely
 from affine import Affine
+from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.features import rasterize
 
 from rsmap.core.errors import OptionError, OutsideAreaError
 from rsmap.core.grid import Box, Grid
+from rsmap.io import tables
+from rsmap.io.gdal import read_with_gdal
 from rsmap.io.urls import file_name, path_or_url, shown
+from rsmap.scene import vector_files
 from rsmap.scene.file_raster import FileRaster
 from rsmap.scene.find import RASTER_SUFFIXES
-from rsmap.scene.vector_layers import NotALayerError, place, read_layer
+from rsmap.scene.vector_files import NotALayerError, read_layer
+from rsmap.scene.vector_layers import bare_crs, known_crs, place
 
 NUMBER = r"([-+]?\d+\.?\d*(?:e[-+]?\d+)?)"
 BOUNDS = re.compile(
@@ -64,20 +73,47 @@ class RasterMask:
         return (np.nan_to_num(values) != 0) & (values != self.raster.header.bands[0].nodata)
 
 
-def read_mask(mask: Any, grid: Grid, option: str = "--mask") -> Shapes | RasterMask:
-    is_path = isinstance(mask, str | os.PathLike)
-    if is_path and file_name(path_or_url(mask)).lower().endswith(RASTER_SUFFIXES):
+def is_raster(source: Any) -> bool:
+    """By its name where that tells, and else by whether GDAL opens it as one."""
+    if not isinstance(source, str | os.PathLike):
+        return False
+    name = file_name(url := path_or_url(source)).lower()
+    if name.endswith((*vector_files.SUFFIXES, *tables.SUFFIXES, ".json", ".zip", ".parquet")):
+        return False
+    if name.endswith(RASTER_SUFFIXES):
+        return True
+    with (
+        suppress(RasterioError),
+        warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning),
+        read_with_gdal(url, rasterio.open),
+    ):
+        return True
+    return False
+
+
+@lru_cache(64)
+def outline_on(own: Grid, grid: Grid) -> Shapes:
+    """The ground that one grid covers, on another."""
+    outline = shapely.convex_hull(shapely.multipoints(np.column_stack(own.corners())))
+    return _place("a raster", [outline], own.crs, grid)
+
+
+def read_mask(
+    mask: Any, grid: Grid, crs: str | None = None, option: str = "--mask"
+) -> Shapes | RasterMask:
+    """`crs` is for shapes that state none."""
+    if not BOUNDS.fullmatch(mask if isinstance(mask, str) else "") and is_raster(mask):
         raster = FileRaster(path_or_url(mask), expand_palette=False)
         if len(raster.header.bands) > 1:
             raise OptionError(f"{option} {raster.name} has several bands; a mask has one.")
         if raster.header.grid.footprint_in(grid).clip(grid.box).empty:
             raise OptionError(f"{option} {raster.name} does not overlap the scene.")
         return RasterMask(raster, grid)
-    return _read_shapes(option, mask, grid)
+    return _read_shapes(option, mask, grid, crs)
 
 
-def read_aoi(aoi: Any, grid: Grid) -> Shapes:
-    shapes = _read_shapes("--aoi", aoi, grid)
+def read_aoi(aoi: Any, grid: Grid, crs: str | None = None) -> Shapes:
+    shapes = _read_shapes("--aoi", aoi, grid, crs)
     if not shapes.touch(np.array([grid.box]))[0]:
         raise OutsideAreaError(
             "--aoi does not overlap the scene. A bounding box is west,south,east,north in degrees "
@@ -86,13 +122,13 @@ def read_aoi(aoi: Any, grid: Grid) -> Shapes:
     return shapes
 
 
-def _read_shapes(option: str, given: Any, grid: Grid) -> Shapes:
+def _read_shapes(option: str, given: Any, grid: Grid, crs: str | None) -> Shapes:
     if isinstance(given, dict) and "coordinates" in given.get("geometry", given):
         given = shapely.geometry.shape(given.get("geometry", given))
     if isinstance(given, list | tuple | np.ndarray):
         given = ",".join(map(str, given))
     if isinstance(given, shapely.Geometry):
-        return _place_bare(given, grid)
+        return _place(option, [given], known_crs(crs) or bare_crs([given], grid), grid)
     if isinstance(given, str) and (match := BOUNDS.fullmatch(given)):
         west, south, east, north = map(float, match.groups()[:4])
         if match[5]:  # QGIS writes xmin,xmax,ymin,ymax [CRS]
@@ -102,32 +138,20 @@ def _read_shapes(option: str, given: Any, grid: Grid) -> Shapes:
         if west >= east or south >= north:
             raise OptionError(f"{option} {given} is not west,south,east,north.")
         box = shapely.box(west, south, east, north)
-        return _place(option, [box], match[6], grid) if match[6] else _place_bare(box, grid)
+        return _place(option, [box], match[6] or known_crs(crs) or bare_crs([box], grid), grid)
     if not (isinstance(given, str | os.PathLike) or hasattr(given, "geometry")):
         raise OptionError(
             f"{option} takes a file, a bounding box, a geometry or a GeoDataFrame, not "
             f"{type(given).__name__}."
         )
     try:
-        layer = read_layer(option, given, attributes=False)
+        layer = read_layer(option, given, grid, crs, areas=True, attributes=False)
     except NotALayerError:
         raise OptionError(
             f"{option} {shown(path_or_url(given))} is neither a vector file that can be read nor a "
             "bounding box such as -75.7,37.6,-75.6,37.7."
         ) from None
-    polygons = layer.geometries[shapely.area(layer.geometries) > 0]
-    if len(layer.geometries) and not len(polygons):
-        raise OptionError(
-            f"The layer given as {option} has no polygons. Buffer its points or lines."
-        )
-    return _place(option, polygons, layer.crs, grid)
-
-
-def _place_bare(geometry: shapely.Geometry, grid: Grid) -> Shapes:
-    """Coordinates with no CRS are degrees if they can be, and else the scene's own."""
-    west, south, east, north = geometry.bounds
-    in_degrees = max(abs(west), abs(east)) <= 360 and max(abs(south), abs(north)) <= 90
-    return _place("", [geometry], "EPSG:4326" if in_degrees else grid.crs, grid)
+    return _place(option, layer.polygons(), layer.crs, grid)
 
 
 def _place(option: str, geometries: Any, crs: Any, grid: Grid) -> Shapes:

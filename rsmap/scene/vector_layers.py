@@ -1,7 +1,6 @@
-"""Vector layers in any format and CRS, and their geometries on a grid's pixels."""
+"""A vector layer, its CRS, and its geometries on a grid's pixels."""
 
-import os
-from contextlib import suppress
+import logging
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,14 +10,11 @@ import shapely
 
 from rsmap.core.errors import OptionError
 from rsmap.core.grid import Grid
-from rsmap.io.urls import gdal_path, path_or_url, shown
+
+log = logging.getLogger(__name__)
 
 CONTINENT = 2e6
 """Metres."""
-
-
-class NotALayerError(OptionError):
-    """No vector format fits the file."""
 
 
 @dataclass(frozen=True)
@@ -26,90 +22,47 @@ class Layer:
     name: str
     """Safe to print."""
     geometries: np.ndarray
-    """Valid, and None where a feature has none."""
+    """Valid, and None where a feature has none that can be read."""
     crs: Any
     columns: dict[str, list[str]] = field(default_factory=dict)
     """Every attribute as text, which is empty for a null."""
-    mended: int = 0
 
+    def warn_of(self, features: np.ndarray, why: str, fate: str = "left out") -> None:
+        if len(features):
+            message = "Features of %s %s, %s: %d (%s)."
+            log.warning(message, self.name, why, fate, len(features), rows_named(features))
 
-def read_layer(option: str, source: Any, attributes: bool = True) -> Layer:
-    """A file, which may end in `|layername=NAME`, or a GeoDataFrame. `option` is for messages."""
-    name = f"the layer given as {option}"
-    if isinstance(source, str | os.PathLike):
-        address = path_or_url(source)
-        name = shown(address)
-        geometries, crs, table = _read_file(option, address, attributes)
-    elif hasattr(source, "crs") and hasattr(source, "geometry"):
-        geometries, crs, table = _from_frame(source, attributes)
-    else:
-        raise OptionError(f"{option} takes a file or a GeoDataFrame, not {type(source).__name__}.")
-    if crs is None:
-        raise OptionError(f"The layer given as {option} has no CRS. Assign one in QGIS.")
-    geometries = shapely.force_2d(only(geometries, ~shapely.is_empty(geometries)))
-    invalid = ~(shapely.is_valid(geometries) | shapely.is_missing(geometries))
-    geometries[invalid] = shapely.make_valid(geometries[invalid], method="structure")
-    return Layer(
-        name, geometries, crs, _as_text(name, table) if attributes else {}, int(invalid.sum())
-    )
-
-
-def _from_frame(frame: Any, attributes: bool) -> tuple[np.ndarray, Any, Any]:
-    import pyarrow as pa
-
-    names = [
-        n for n in getattr(frame, "columns", ()) if attributes and frame[n].dtype != "geometry"
-    ]
-    columns = {str(name): pa.array(frame[name].convert_dtypes().astype("string")) for name in names}
-    return np.asarray(frame.geometry), frame.crs, pa.table(columns)
-
-
-def _read_file(option: str, address: str, attributes: bool) -> tuple[np.ndarray, Any, Any]:
-    import pyogrio
-
-    path, _, layer = address.partition("|layername=")
-    errors = pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError
-    try:
-        if path.lower().endswith(".parquet"):  # pyogrio's GDAL has no driver for it
-            import geopandas
-
-            return _from_frame(geopandas.read_parquet(path), attributes)
-        layers = [name for name, geometry in pyogrio.list_layers(gdal_path(path)) if geometry]
-        if not layer and len(layers) != 1:
+    def polygons(self, fate: str = "left out") -> np.ndarray:
+        """None in place of each feature that has no area, which the user is told of."""
+        has_area = shapely.area(self.geometries) > 0
+        if len(has_area) and not has_area.any():
             raise OptionError(
-                f"{option} {shown(path)} has {len(layers)} layers with geometry"
-                + (f". Name one, as in '{shown(path)}|layername={layers[0]}'." if layers else ".")
+                f"{self.name} has no polygons that can be read. Buffer any points or lines."
             )
-        where = gdal_path(path), layer or layers[0]
-        # Two reads: only the first straightens curves, and only the second keeps long integers.
-        facts, _, shapes, _ = pyogrio.raw.read(*where, columns=[])
-        table = None
-        if attributes:
-            has_key = bool(pyogrio.read_info(*where)["fid_column"])
-            table = pyogrio.read_arrow(*where, read_geometry=False, return_fids=has_key)[1]
-        return shapely.from_wkb(shapes, on_invalid="fix"), facts["crs"], table
-    except (*errors, shapely.errors.GEOSException, OSError, ValueError):
-        raise NotALayerError(
-            f"{option} {shown(address)} is not a vector file that can be read."
-        ) from None
+        self.warn_of(np.flatnonzero(~has_area), "with no polygon that can be read", fate)
+        return only(self.geometries, has_area)
 
 
-def _as_text(name: str, table: Any) -> dict[str, list[str]]:
-    import pyarrow as pa
+def rows_named(features: np.ndarray) -> str:
+    return "row " + ", ".join(str(row + 1) for row in features[:5]) + ", ..." * (len(features) > 5)
 
-    columns = {}
-    for title, column in zip(table.column_names, table.columns, strict=True):
-        if pa.types.is_floating(column.type):
-            with suppress(pa.ArrowInvalid):  # shapefiles hold long identifiers as reals
-                column = column.cast(pa.int64())
-        try:
-            if not (pa.types.is_nested(column.type) or pa.types.is_binary(column.type)):
-                columns[title] = column.cast(pa.string()).fill_null("").to_pylist()
-        except UnicodeError as error:
-            raise OptionError(
-                f"The field {title} of {name} is not UTF-8. Export it from QGIS as a GeoPackage."
-            ) from error
-    return columns
+
+def known_crs(given: str | None) -> pyproj.CRS | None:
+    try:
+        return pyproj.CRS(given) if given else None
+    except pyproj.exceptions.CRSError as error:
+        raise OptionError(f"--crs {given} is not known. Give one such as EPSG:32633.") from error
+
+
+def beyond_degrees(geometries: Any) -> np.ndarray:
+    """Which of them cannot be in longitude and latitude. An edge may lie a little past a pole."""
+    return (np.abs(shapely.bounds(geometries)) > (361, 91, 361, 91)).any(-1)
+
+
+def bare_crs(geometries: Any, grid: Grid) -> pyproj.CRS:
+    """Coordinates with no CRS are degrees if any can be, and else the grid's own."""
+    are_degrees = ~(beyond_degrees(geometries) | np.isnan(shapely.bounds(geometries)[:, 0]))
+    return pyproj.CRS(4326) if are_degrees.any() else grid.crs
 
 
 def only(geometries: np.ndarray, kept: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import geopandas
 import numpy as np
+import pandas
 import pytest
 from affine import Affine
 from helpers import CLASSES, csv_rows, landscape, saved_map, write_raster
@@ -167,3 +168,53 @@ def test_a_lone_point_widens_only_what_it_bears_on():
     sample, first = Sample(np.array([0, 0, 0, 1]), np.array([10, 90])), np.arange(4) < 3
     assert sample.ratio(first, first) == (1, 0)
     assert sample.total(first).margin == pytest.approx(1.96 * 45)
+
+
+@pytest.fixture
+def small():
+    """A map, and its sample filled in so that half of the forest is field."""
+    codes = landscape(80, 80, size=20)
+    path = saved_map("m", codes)
+    return path, filled_in(path, np.where((codes == 1) & (np.arange(80) < 40), 2, codes), count=120)
+
+
+def test_copied_points_count_once(small, caplog):
+    path, points = small
+    copied = pandas.concat([points, *[points[points.reference == points.stratum]] * 3])
+    assert rsmap.assess(path, copied).as_dict() == rsmap.assess(path, points).as_dict()
+    assert "copies of others" in caplog.text
+    other = "town" if points.reference[0] == "water" else "water"
+    with pytest.raises(RsmapError, match=r"different classes \(row 1, 121\)"):
+        rsmap.assess(path, pandas.concat([points, points[:1].assign(reference=other)]))
+
+
+def test_moved_points_are_refused_even_within_their_class(small):
+    path, points = small
+    right = rsmap.assess(path, points).as_dict()
+    nudged = points.set_geometry(points.translate(3, -4)).to_crs(4326)
+    assert rsmap.assess(path, nudged).as_dict() == right
+    points.loc[6, "geometry"] = points.translate(10 if pixels_of(points)[1][6] < 40 else -10)[6]
+    with pytest.raises(RsmapError, match=r"not where they were drawn: 1 \(row 7\)"):
+        rsmap.assess(path, points)
+
+
+def test_a_sample_with_no_record_of_its_places_is_checked_by_its_strata(small):
+    path, points = small
+    points = points.drop(columns="drawn_at")
+    other_map = saved_map("other", landscape(80, 80, seed=1))
+    assert (
+        rsmap.assess(other_map, points).overall_accuracy
+        < rsmap.assess(path, points).overall_accuracy
+    )
+    wrong = points.reference != points.stratum
+    points.loc[wrong, "geometry"] = points[points.stratum == "field"].geometry.iloc[0]
+    with pytest.raises(RsmapError, match=f"not where they were drawn: {wrong.sum()} "):
+        rsmap.assess(path, points)
+
+
+def test_deleted_points_are_named(small, caplog):
+    path, points = small
+    rsmap.assess(path, points[:100])
+    assert "deleted" not in caplog.text
+    rsmap.assess(path, points.drop([3, 9]))
+    assert "deleted from the layer given as REFERENCE: 2" in caplog.text

@@ -36,7 +36,7 @@ def test_parts_of_pixels_count_and_the_rest_is_unmapped(crs):
         [50, 0, 0, 50, 100, 200],
         [0, 21, 0, 0, 75, 96],
         [0.01, 0, 0, 0, 4, 4.01],
-        [0] * 6,
+        [np.nan] * 6,
     ]
     np.testing.assert_allclose(
         np.transpose(list(found.values())), np.multiply(pixels, PIXEL), atol=2e-5
@@ -116,3 +116,25 @@ def test_local_zones_on_a_map_of_the_world():
     )
     (row,) = rsmap.zone_areas(world, layer([shapely.box(0, 0, 100, 100)])).rows()
     assert row["forest_ha"] == pytest.approx(100, 0.01)
+
+
+@pytest.mark.parametrize("damage", [None, float("nan")])
+def test_a_zone_that_cannot_be_read_has_no_figures(command, caplog, damage):
+    zones = layer([shapely.box(0, 0, 10, 10)] * 2 + [shapely.Point(1, 1)], name=list("abc"))
+    features = json.loads(zones.to_json())
+    features["features"][0]["geometry"]["coordinates"][0][1][0] = damage
+    Path("z.geojson").write_text(json.dumps(features))
+    words = "areas", saved_map("m", landscape(40, 40)), "--zones", "z.geojson"
+    printed = command(*words, "--json")[1]
+    totals = [zone["total_ha"] for zone in json.loads(printed)["zones"]]
+    assert totals == [None, pytest.approx(100 * PIXEL, 1e-5), None]
+    assert Path("m_zones.csv").read_text().splitlines()[1] == "0,a,,,,,,"
+    assert "not measured: 2 (row 1, 3)" in caplog.text
+    assert "not measured" in command(*words, "-o", "z.gpkg")[1]
+    assert geopandas.read_file("z.gpkg").total_ha.isna().tolist() == [True, False, True]
+
+
+def test_ground_that_two_parts_of_a_zone_share_counts_once():
+    parts = shapely.GeometryCollection([shapely.box(0, 0, 10, 10), shapely.box(5, 0, 15, 10)])
+    (row,) = rsmap.zone_areas(saved_map("m", landscape(40, 40)), layer([parts])).rows()
+    assert row["total_ha"] == pytest.approx(150 * PIXEL, 1e-5)

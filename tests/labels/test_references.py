@@ -182,3 +182,16 @@ def test_ground_beyond_a_reference_is_not_its_class_0(path):
     turned = CORNER @ CORNER.translation(10, 2) @ CORNER.rotation(45)
     write_raster("ref.tif", np.zeros((10, 10), np.uint8), transform=turned)
     assert np.sum(counts(path, "ref.tif", legend="legend.csv")) == pytest.approx(100, abs=15)
+
+
+def test_advice_on_matching_pairs_no_two_classes(path):
+    other = [LandClass(name=name, colour="#808080") for name in ("forest", "field")]
+    with pytest.raises(RsmapError, match=r"lacks snow too. Pass --match 'CLASS=marsh'"):
+        rsmap.assess(path, layer(SQUARES, label=["marsh", "snow", "water"]))
+    with pytest.raises(RsmapError, match="--match 'town=CLASS'"):
+        rsmap.change(path, saved_map("later", CODES.clip(0, 2), classes=other))
+
+
+def test_iou_is_overlap_over_union(path):
+    forest, field, *_ = rsmap.assess(path, layer(SQUARES, label=NAMES)).classes
+    assert (forest["iou"], field["iou"]) == pytest.approx((100 / 150, 50 / 100), 1e-5)

@@ -24,6 +24,7 @@ from pyproj import Geod, Transformer
 from rasterio.control import GroundControlPoint
 from rasterio.rpc import RPC
 
+import rsmap
 from rsmap.core.errors import SceneError
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
@@ -242,3 +243,11 @@ def test_a_scene_past_the_limit_is_refused(classify, tmp_path):
     )
     with pytest.raises(SceneError, match="900,000 x 900,000 pixels; rsmap maps up to"):
         classify("s.vrt")
+
+
+def test_a_crs_with_no_name_is_called_by_its_projection(weights):
+    scene = write_scene(
+        "s.tif", landscape(40, 40), crs="+proj=lcc +lat_1=34 +lat_2=36 +ellps=GRS80"
+    )
+    reasons = " ".join(found.reason for found in rsmap.inspect(scene, weights=weights))
+    assert "in the file's own Lambert Conic Conformal" in reasons

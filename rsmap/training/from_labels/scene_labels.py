@@ -8,11 +8,12 @@ from typing import Any, cast
 import numpy as np
 
 from rsmap.core.errors import LabelError, OptionError
-from rsmap.core.legend import LandClass, colours_for, name_key, natural_order
+from rsmap.core.legend import LandClass, name_key
 from rsmap.inference.job import Job
 from rsmap.labels import read_labels
 from rsmap.labels.class_layer import ClassLayer, PlacedLabels
 from rsmap.labels.class_raster import ClassRaster
+from rsmap.labels.classes import joined_legend
 from rsmap.labels.legend_file import read_legend
 from rsmap.training.from_labels.sites import Source
 
@@ -36,7 +37,12 @@ def place_labels(
         read.append(
             read[0] if is_shared else read_labels("--labels", source, job.grid, field, legend, crs)
         )
-    classes = _one_legend([own.classes for own in read], legend)
+    given = read_legend(Path(legend)) if legend else []
+    classes = joined_legend([own.classes for own in read], given)
+    if len(classes) > MOST_CLASSES:
+        raise LabelError(
+            f"The labels have {len(classes)} classes; the most is {MOST_CLASSES}. Check --field."
+        )
     code_of = {name_key(land.name): code for code, land in enumerate(classes, 1)}
     sources, used = [], defaultdict[int, set[int]](set)
     for number, (job, own) in enumerate(zip(jobs, read, strict=True)):
@@ -51,24 +57,3 @@ def place_labels(
             raise LabelError(f"{read[number].name} lies off the scene. Check its CRS.")
         cast(ClassLayer, read[number]).note_all_but(list(owners), "off the scene")
     return sources, classes
-
-
-def _one_legend(
-    legends: Sequence[Sequence[LandClass]], given: str | Path | None
-) -> list[LandClass]:
-    classes = {name_key(land.name): land for legend in reversed(legends) for land in legend}
-    if len(classes) > MOST_CLASSES:
-        raise LabelError(
-            f"The labels have {len(classes)} classes; the most is {MOST_CLASSES}. Check --field."
-        )
-    if whole := next((legend for legend in legends if len(legend) == len(classes)), None):
-        return list(whole)
-    listed = [name_key(entry.name) for entry in read_legend(Path(given))] if given else []
-    order = sorted(classes, key=listed.index) if given else sorted(classes, key=natural_order)
-    # Colours were chosen for each legend alone, and may now repeat.
-    names = [classes[key].name for key in order]
-    colours = [classes[key].colour for key in order]
-    colours = colours if len(set(colours)) == len(colours) else colours_for(names)
-    return [
-        LandClass(name=name, colour=colour) for name, colour in zip(names, colours, strict=True)
-    ]

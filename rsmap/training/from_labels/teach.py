@@ -56,6 +56,8 @@ def teach(
     """
     if steps < 0 or seed < 0:
         raise OptionError("--steps and --seed must be 0 or more.")
+    if any(options.get(name) is not None for name in ("aoi", "mask")):
+        options["crs"] = crs
     checked, path = Options(**options), Path(output)
     checkpoint = path.with_name(path.name + ".checkpoint")
     tuning = Tuning(steps, seed, choose_device(checked.device), checkpoint)
