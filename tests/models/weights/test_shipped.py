@@ -13,7 +13,7 @@ import rasterio
 import rioxarray
 import torch
 from affine import Affine
-from helpers import ROOT, SAMPLE, agreement_with_fp32, write_raster
+from helpers import ROOT, SAMPLE, agreement_with_fp32, finding, write_raster
 
 import rsmap
 from rsmap.core.choices import ModelName
@@ -138,26 +138,49 @@ def test_scores_on_labelled_scenes(test_data, case, target, monkeypatch):
     assert float(subprocess.check_output(scorer, text=True).split()[1]) >= target
 
 
-def test_every_real_scene_is_understood_or_refused_with_a_remedy(test_data):
-    scenes = test_data / "scenes"
-    files = [path for path in scenes.rglob("*") if path.suffix in (".tif", ".jp2", ".jpg")]
-    understood = set()
-    for scene in (
-        *files,
-        scenes / "labelled/virginia",
-        scenes / "sentinel2/aquileia",
-        scenes / "landsat/l8_cloudy",
-    ):
-        try:
-            rsmap.inspect(scene)
-            understood.add(scene.stem)
-        except RsmapError as error:
-            refusal = str(error)
-            assert scene.name in refusal
-            assert any(word in refusal for word in ("--", "give a", "Assign", "Georeference"))
-    aerial = {"ortho_1ft", "ortho1_1m", "alpha_band", "internal_mask", "webp"}
-    aerial |= {"korea_snow_60cm_ycbcr_mask", "naip_north_dakota_2020_5m"}
-    assert understood == aerial | {"virginia", "s2_l1c_scene0", "s2_l1c_scene3"}
+@pytest.mark.parametrize(
+    "name",
+    [
+        "aerial/korea_snow_60cm_ycbcr_mask.tif",
+        "aerial/naip_north_dakota_2020_5m.tif",
+        "formats/alpha_band.tif",
+        "formats/internal_mask.tif",
+        "formats/webp.tif",
+        "labelled/autzen/ortho_1ft.tif",
+        "labelled/chiapas/landsat7.tif",
+        "labelled/massachusetts/ortho1_1m.tif",
+        "labelled/romania/s2_l2a.tif",
+        "labelled/slovenia/s2_l1c_scene0.tif",
+        "labelled/slovenia/s2_l1c_scene3.tif",
+        "labelled/virginia",
+    ],
+)
+def test_real_scenes_that_need_no_options(test_data, name):
+    findings = rsmap.inspect(test_data / "scenes" / name)
+    assert not finding(findings, "weights").startswith("none")
+
+
+@pytest.mark.parametrize(
+    ("name", "remedy"),
+    [
+        ("formats/antimeridian.tif", "give a"),
+        ("formats/no_georeference.jpg", "Georeference"),
+        ("formats/palette.tif", "--weights"),
+        ("formats/rotated.tif", "Assign"),
+        ("formats/scale_offset.tif", "give a"),
+        ("labelled/autzen/reference.tif", "give a"),
+        ("labelled/belgium/gent_s2_l1c_truecolour.tif", "--scale"),
+        ("labelled/raleigh/landsat7_2000.tif", "--bands"),
+        ("labelled/virginia/B02.tif", "give a"),
+        ("landsat/l8_cloudy", "--sensor"),
+        ("sentinel2/aquileia", "--scale"),
+        ("sentinel2/quebec_l2a_TCI_167m.jp2", "--weights"),
+    ],
+)
+def test_real_scenes_that_are_refused_with_a_remedy(test_data, name, remedy):
+    with pytest.raises(RsmapError, match=remedy) as refusal:
+        rsmap.inspect(test_data / "scenes" / name)
+    assert Path(name).name in str(refusal.value)
 
 
 def test_taught_raleigh_beats_a_smoothed_random_forest(test_data):
