@@ -41,8 +41,10 @@ def sample(
         raise OptionError(
             f"-o must end in .gpkg, which holds the form to fill in, not {path.name}."
         )
-    if path.is_file() and _is_sample(path) and _is_filled_in(path, mapped):
-        raise OptionError(f"{path} has been filled in, so even --overwrite leaves it. Change -o.")
+    if path.is_file() and path.stat().st_size and (not _is_sample(path) or _is_filled_in(path)):
+        raise OptionError(
+            f"{path} has been filled in or is not a sample, so --overwrite leaves it. Change -o."
+        )
     check_free(path, _is_sample, overwrite, input_files(land_map))
     if not mapped.hectares.any():
         raise LabelError(f"{mapped.name} has no classified pixel.")
