@@ -37,6 +37,8 @@ class Entry:
     """All that it is read from, each with its version if the listing gave that."""
     error: str = ""
     """Why it could not even be listed."""
+    origin: str = ""
+    """The source that it was found in, as that was given."""
 
     @property
     def name(self) -> str:

@@ -1,6 +1,7 @@
 """Which of many files belong to one scene. Mostly decided by names, so that a rerun is quick."""
 
 import logging
+import math
 import os
 import re
 from collections import defaultdict
@@ -13,10 +14,12 @@ from rasterio.errors import RasterioError
 
 from rsmap.archive.entry import Entry, unsigned
 from rsmap.core.errors import SceneError
+from rsmap.core.grid import Box
 from rsmap.io.urls import file_name, is_remote, shown
 from rsmap.scene.band_files import named_sets
 from rsmap.scene.file_raster import FileRaster
-from rsmap.scene.find import PICTURES, PREVIEW, Listed, stem_of
+from rsmap.scene.find import NOT_IMAGERY, PICTURES, PREVIEW, Listed, stem_of
+from rsmap.scene.raster import Header
 
 log = logging.getLogger(__name__)
 
@@ -26,10 +29,14 @@ COMPANIONS = (
     re.compile(r"(.*)MTL\.txt", re.I | re.S),
     re.compile(r"(.*_3B_)[^/\\]*(metadata[^/\\]*\.xml|udm2[^/\\]*)", re.I | re.S),
     re.compile(r"(.*)\.(aux\.xml|msk)", re.I | re.S),
-    re.compile(r"(.*\.)(tfw|tifw|jgw|pgw|j2w|wld|prj|rpb|hdr)", re.I | re.S),
+    re.compile(
+        r"(.*\.)(tfw|tifw|tiffw|jgw|jpgw|jpegw|pgw|pngw|j2w|jp2w|wld|prj|rpb|hdr)", re.I | re.S
+    ),
 )
 IGNORED = re.compile(r"(\.(xml|ovr|qml|qgz|aux|html|md|pdf)|_MTL\.json|_ANG\.txt)$", re.I)
-OPENERS = 16
+QUALITY_FOLDER = re.compile(r"[/\\]GRANULE[/\\].*QI_DATA[/\\]", re.I)
+PRODUCT_LAYER = re.compile(r"_udm|_thumb_(large|small)\.|_ST_B\d", re.I)
+OPENERS, PRODUCTS_TRIED = 16, 3
 SAFE = re.compile(r"([^/\\]+)\.SAFE[/\\]", re.I)
 
 
@@ -37,8 +44,11 @@ def is_companion(address: str) -> bool:
     return bool(IGNORED.search(address)) or _described_by(address) is not None
 
 
-def group_files(rasters: list[str], files: Mapping[str, str], as_one: str | None) -> list[Entry]:
-    """`files` has the rasters' metadata among them. `as_one` names a mosaic of them all."""
+def group_files(
+    origins: Mapping[str, str], files: Mapping[str, str], as_one: str | None
+) -> list[Entry]:
+    """`origins` has the rasters, and `files` their metadata too. `as_one` names a mosaic of all."""
+    rasters = _without_layers(list(origins))
     companions = defaultdict(list)
     for file in files:
         if (start := _described_by(file)) is not None:
@@ -52,7 +62,8 @@ def group_files(rasters: list[str], files: Mapping[str, str], as_one: str | None
         others = sorted({file for address in own for file in beside(address)})
         files_read = [*own, *others, *(file for address in own for file in _read_through(address))]
         source = Listed(shown(key), stem, tuple(own), tuple(others))
-        return Entry(key, stem, source, {file: files.get(file, "") for file in files_read})
+        versions = {file: files.get(file, "") for file in files_read}
+        return Entry(key, stem, source, versions, origin=origins[own[0]])
 
     if as_one:
         return [entry(unsigned(as_one), stem_of([as_one]), rasters)] if rasters else []
@@ -64,18 +75,24 @@ def group_files(rasters: list[str], files: Mapping[str, str], as_one: str | None
         sets = {key: own for (key, own), kept in zip(sets.items(), are_bands, strict=True) if kept}
         used = {address for own in sets.values() for address in own}
         products = {place(a) for a in used for place in (_folder, _safe_root)} - {None}
+        firsts = defaultdict(list)
+        for own in sets.values():
+            firsts[_folder(own[0])].append(own[0])
 
         def is_extra(address: str) -> bool:
             if address.lower().endswith(PICTURES) and not beside(address):
                 return True
-            is_beside = _folder(address) in products and _is_preview_or_layer(address)
-            return is_beside or _safe_root(address) in products
+            if _safe_root(address) in products:
+                return True
+            if _folder(address) not in products:
+                return False
+            if PREVIEW.search(file_name(address)) and _shows(address, firsts[_folder(address)]):
+                return True
+            return _bands_in(address) in (1, 2)
 
         others = [address for address in rasters if address not in used]
         extras = {a for a, extra in zip(others, pool.map(is_extra, others), strict=True) if extra}
-    if extras:
-        what = "Previews, layers that are no band, and pictures with no world file"
-        log.info("%s, left out: %d, such as %s.", what, len(extras), shown(min(extras)))
+    _note_left_out("Previews, layers that are no band, and images with no world file", extras)
     entries = [entry(unsigned(a), stem_of([a]), [a]) for a in others if a not in extras]
     for (start, ending), own in sets.items():
         safe = SAFE.search(own[0])
@@ -92,14 +109,53 @@ def _described_by(address: str) -> str | None:
     return next((match[1] for kind in COMPANIONS if (match := kind.fullmatch(address))), None)
 
 
-def _is_preview_or_layer(address: str) -> bool:
-    return bool(PREVIEW.search(file_name(address))) or _bands_in(address) in (1, 2)
+def _without_layers(rasters: list[str]) -> list[str]:
+    """A name such as a map's, a mask's or a thumbnail's only raises the question."""
+    doubtful = [address for address in rasters if NOT_IMAGERY.search(address)]
+    with ThreadPoolExecutor(OPENERS) as pool:
+        answers = zip(doubtful, pool.map(_is_layer, doubtful), strict=True)
+        layers = {address for address, is_layer in answers if is_layer}
+    _note_left_out("Maps, masks and thumbnails", layers)
+    return [address for address in rasters if address not in layers]
+
+
+def _is_layer(address: str) -> bool:
+    if QUALITY_FOLDER.search(address):
+        return True
+    if (
+        header := _header(address, expand_palette=False)
+    ) is None:  # a product's own layer, or a scene that must fail
+        return bool(PRODUCT_LAYER.search(file_name(address)))
+    is_udm2 = [band.dtype for band in header.bands] == ["uint8"] * 8
+    return len(header.bands) < 3 or (is_udm2 and "_udm" in file_name(address).lower())
+
+
+def _shows(preview: str, products: Sequence[str]) -> bool:
+    """Whether it is of one of these products' ground. The likest names are tried first."""
+    if (header := _header(preview)) is None:
+        return True
+    alike = sorted(products, key=lambda own: -len(os.path.commonprefix([own, preview])))  # noqa: RUF071
+    for product in filter(None, map(_header, alike[:PRODUCTS_TRIED])):
+        with suppress(SceneError):
+            box, whole = header.grid.footprint_in(product.grid), product.grid.box
+            if math.prod(box.clip(whole).shape) > 0.9 * math.prod(Box.around([box, whole]).shape):
+                return True
+    return False
+
+
+def _note_left_out(what: str, addresses: set[str]) -> None:
+    if addresses:
+        log.info("%s, left out: %d, such as %s.", what, len(addresses), shown(min(addresses)))
+
+
+def _header(address: str, expand_palette: bool = True) -> Header | None:
+    with suppress(SceneError):  # it then fails as a scene, with its cause
+        return FileRaster(address, expand_palette).header
+    return None
 
 
 def _bands_in(address: str) -> int | None:
-    with suppress(SceneError):  # it then fails as a scene, with its cause
-        return len(FileRaster(address).header.bands)
-    return None
+    return len(header.bands) if (header := _header(address)) else None
 
 
 def _read_through(address: str) -> list[str]:

@@ -1,10 +1,11 @@
 """Keeping one mosaic for each legend in step with a batch's results."""
 
+import logging
 import time
 from collections import defaultdict
 from collections.abc import Mapping
 
-from rsmap.archive import results
+from rsmap.archive import results, unmapped
 from rsmap.archive.destination import Destination
 from rsmap.archive.entry import digest
 from rsmap.archive.mosaic import Member, Mosaic
@@ -15,6 +16,11 @@ from rsmap.archive.settings import Settings
 from rsmap.core.choices import Progress
 from rsmap.inference.store import Store
 from rsmap.models.weights.registry import NAMES
+
+log = logging.getLogger(__name__)
+
+LAYOUT = 2
+"""Of a mosaic's files. One that was made with another is made again."""
 
 
 def join_maps(
@@ -30,8 +36,11 @@ def join_maps(
     for folder, (record, edits) in sorted(scenes.items()):
         if record:
             rasters = [record.file(layer) for layer in ("landcover.tif", "confidence.tif")]
-            addresses = (destination.address(folder, name) for name in rasters)
-            members[record.classes].append(Member(record, *addresses))
+            landcover, confidence = (destination.address(folder, name) for name in rasters)
+            reasons = destination.address(folder, unmapped.FILE)
+            has_reasons = unmapped.FILE in record.files
+            member = Member(record, landcover, confidence, reasons if has_reasons else None)
+            members[record.classes].append(member)
             versions[record.classes] += [folder, record.fingerprint, *map(edits.get, rasters)]
     mosaics = {}
     for classes, own in members.items():
@@ -40,11 +49,19 @@ def join_maps(
         if kind not in NAMES or folder in mosaics:
             folder = f"{STEM}-{digest([land.model_dump() for land in classes])[:10]}"
         fingerprint = digest(
-            [versions[classes], settings.polygon_format, settings.options.simplify]
+            [LAYOUT, versions[classes], settings.polygon_format, settings.options.simplify]
         )
         if folder in earlier and earlier[folder].fingerprint == fingerprint:
             mosaics[folder] = earlier[folder]
             continue
+        if unsure := sum(
+            len(unmapped.ranks_in(m.record.hectares)) > 1 for m in own if not m.unmapped
+        ):
+            log.warning(
+                "Results from an older rsmap do not tell cloud from nodata by pixel: %d. The "
+                "mosaic's table counts each one's unmapped ground as whichever it has more of.",
+                unsure,
+            )
         started = time.monotonic()
         with results.staging(destination) as staged:
             mosaic = Mosaic(own, settings.options.simplify, Store(staged.parent))

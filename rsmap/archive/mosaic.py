@@ -10,12 +10,15 @@ import pyproj
 from affine import Affine
 
 from rsmap.archive.record import Record
+from rsmap.archive.unmapped import RANKS, REASONS, ranks_in
 from rsmap.core.chips import Index
+from rsmap.core.choices import NODATA
 from rsmap.core.grid import Box, Grid
 from rsmap.inference.job import simplify_metres
 from rsmap.inference.label import Labels
 from rsmap.inference.store import Store
 from rsmap.inference.tiles import TiledMap, tile_indexes
+from rsmap.scene.aoi import outline_on
 from rsmap.scene.file_raster import FileRaster
 
 EARTH_RADIUS = 6.371e6
@@ -30,6 +33,7 @@ class Member(NamedTuple):
     record: Record
     landcover: str
     confidence: str
+    unmapped: str | None = None
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,10 @@ class Voted:
 
 
 class Mosaic(TiledMap):
-    """Sums of whole numbers, with a tie going to the lowest code, so order cannot matter."""
+    """Sums of whole numbers, with a tie going to the lowest code, so order cannot matter.
+
+    The ground between scenes counts as outside the area of interest.
+    """
 
     def __init__(self, members: Sequence[Member], simplify: float | None, store: Store) -> None:
         grids = [member.record.grid for member in members]
@@ -71,24 +78,37 @@ class Mosaic(TiledMap):
 
     def _vote(self, index: Index) -> Voted:
         tile = self.tiles[index]
-        count = np.zeros(tile.shape, np.uint16)
+        count, ranks = np.zeros(tile.shape, np.uint16), np.zeros(tile.shape, np.uint8)
         dtype = np.min_scalar_type(100 * len(self._members[index]))
         votes: dict[int, np.ndarray] = defaultdict(lambda: np.zeros(tile.shape, dtype))
         for member, box in self._members[index]:
             part = box.clip(tile)
-            codes, confidence = (self._read(address, part) for address in member[1:])
+            codes, confidence = (self._read(address, part) for address in member[1:3])
             at, weight = part.within(tile), confidence.clip(1, 100)
             count[at] += (codes > 0) & (codes <= len(self.classes))
+            if not count[at].all():
+                np.maximum(ranks[at], self._ranks(member, part), out=ranks[at])
             for code in range(1, min(len(self.classes), int(codes.max())) + 1):
                 if (own := codes == code).any():
                     votes[code][at] += weight * own
-        codes, most = np.zeros(tile.shape, np.uint8), np.zeros(tile.shape, dtype)
+        codes, most = REASONS[ranks], np.zeros(tile.shape, dtype)
         for code in sorted(votes):
             np.copyto(codes, code, where=votes[code] > most)
             np.maximum(most, votes[code], out=most)
         # Observations of another class count as no confidence in this one.
         confidence = np.ceil(most.astype(np.float32) / np.maximum(count, 1)).astype(np.uint8)
         return Voted(Labels(codes, confidence), count)
+
+    def _ranks(self, member: Member, box: Box) -> np.ndarray:
+        """Of the scene's reason to have no class, wherever it has none. 0 beyond the scene."""
+        commonest = [*ranks_in(member.record.hectares), RANKS[NODATA]][0]
+        ranks = (
+            self._read(member.unmapped, box) if member.unmapped else np.zeros(box.shape, np.uint8)
+        )
+        ranks[ranks == 0] = commonest
+        own = member.record.grid
+        is_aligned = own.offset_in(self.grid) is not None
+        return ranks if is_aligned else ranks * outline_on(own, self.grid).cover(box)
 
     def _read(self, address: str, box: Box) -> np.ndarray:
         grid, raster = self.grid.part(box), FileRaster(address, False, WARP_TOLERANCE)

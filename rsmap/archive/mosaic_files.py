@@ -13,7 +13,7 @@ import rasterio
 
 from rsmap.archive.mosaic import Mosaic
 from rsmap.core.chips import Index
-from rsmap.core.choices import LEGEND_TAG, NODATA, PolygonFormat, Progress
+from rsmap.core.choices import LEGEND_TAG, OUTSIDE_AOI, PolygonFormat, Progress
 from rsmap.core.grid import Box
 from rsmap.core.legend import legend_tag
 from rsmap.inference.overview import overview
@@ -81,9 +81,9 @@ def write_mosaic(
         _write_vrt(mosaic, paths[layer], layer, boxes)
 
     hectares = np.sum([tile.hectares for tile in measured.values()], axis=0)
-    hectares[NODATA] = 0  # the ground between scenes is no part of the archive
+    hectares[OUTSIDE_AOI] = 0  # the ground between scenes is no part of the archive
     paths |= {"areas": folder / f"{STEM}_areas.csv", "preview": folder / f"{STEM}_preview.png"}
-    write_areas(mosaic.classes, hectares, paths["areas"], unmapped=False)
+    write_areas(mosaic.classes, hectares, paths["areas"])
     codes = overview(mosaic.frame, (tile.sketch for tile in measured.values()), 2)[0]
     paths["preview"].write_bytes(map_picture(codes, mosaic.classes))
     paths["item"] = folder / f"{STEM}_item.json"

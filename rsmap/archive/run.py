@@ -23,6 +23,7 @@ from rsmap.archive.scenes import Mapper, Task, plan_scene
 from rsmap.archive.settings import Settings
 from rsmap.archive.sources import find_scenes
 from rsmap.archive.summary import INDEX, SUMMARY, Archive, Row, Status, write_summaries
+from rsmap.archive.withdrawal import Listings
 from rsmap.core.choices import PolygonFormat, Progress, check_choice
 from rsmap.core.errors import OptionError, OutputError, RsmapError
 from rsmap.core.options import Options
@@ -86,17 +87,19 @@ def _batch(
     entries = find_scenes(sources, filters, settings.options.mosaic)
     with results.faults_of(destination):
         _check_ours(destination)
+        listings = partial(Listings, destination, sources, filters, entries)
         if dry_run:
-            return _dry_run(destination, entries, settings)
+            return _dry_run(destination, entries, settings, listings())
         with destination.locked():
             inputs = input_files(sources, *map(options.get, ("aoi", "mask", "weights")))
-            return _run(destination, entries, settings, merge, progress, inputs)
+            return _run(destination, entries, settings, listings(), merge, progress, inputs)
 
 
 def _run(
     destination: Destination,
     entries: list[Entry],
     settings: Settings,
+    listings: Listings,
     merge: bool,
     progress: Progress,
     inputs: Sequence[Path],
@@ -105,7 +108,8 @@ def _run(
     _write_failed(destination, failed_before)  # which also marks the folder as a batch's
     # Old failures come last, so that they cannot stop the run before the new scenes.
     entries.sort(key=lambda entry: entry.folder in failed_before)
-    found, rows, tasks, stopped = _survey(destination, entries, settings)
+    found, rows, tasks, stopped = _survey(destination, entries, settings, listings)
+    listings.save()
     joined = [name for name, own in found.items() if merge and own.record and not own.record.scene]
     replaced = [SUMMARY, CATALOGUE, INDEX, *joined, *(task.entry.folder for task in tasks)]
     results.check_inputs_stay(destination, replaced, inputs)
@@ -136,14 +140,16 @@ def _run(
         for stale in () if failed else earlier.keys() - mosaics.keys():
             results.set_edits_aside(destination, stale)
             destination.remove(stale)
-    elif mosaics and tasks:
+    elif mosaics and (tasks or any(row.status == "withdrawn" for row in rows.values())):
         log.warning("The mosaic is from before this run.")
     archive = Archive(destination.root, sorted(rows.values(), key=_order), mosaics, stopped)
     write_summaries(destination, archive)
     return archive
 
 
-def _dry_run(destination: Destination, entries: list[Entry], settings: Settings) -> Archive:
+def _dry_run(
+    destination: Destination, entries: list[Entry], settings: Settings, listings: Listings
+) -> Archive:
     def planned(task: Task) -> Row:
         try:
             chips = sum(plan_scene(task.entry, settings).chip_counts.values())
@@ -151,14 +157,16 @@ def _dry_run(destination: Destination, entries: list[Entry], settings: Settings)
             return Faults().row(task.entry, error)
         return Row(task.entry.name, "waiting", task.entry.folder, planned_chips=chips)
 
-    _, rows, tasks, _ = _survey(destination, entries, settings)
+    _, rows, tasks, _ = _survey(destination, entries, settings, listings)
     with ThreadPoolExecutor(CHECKERS) as pool:
         return Archive(
             destination.root, sorted([*rows.values(), *pool.map(planned, tasks)], key=_order)
         )
 
 
-def _survey(destination: Destination, entries: list[Entry], settings: Settings) -> Survey:
+def _survey(
+    destination: Destination, entries: list[Entry], settings: Settings, listings: Listings
+) -> Survey:
     faults = Faults()
 
     def task_of(entry: Entry) -> Task | Row:
@@ -190,8 +198,16 @@ def _survey(destination: Destination, entries: list[Entry], settings: Settings) 
             rows[entry.folder] = Row(entry.name, status, entry.folder, record=record)
         else:
             tasks.append(task)
-    for folder in found.keys() - {entry.folder for entry in entries}:
-        if (record := found[folder].record) and record.scene:
+    others = {
+        folder: record
+        for folder in found.keys() - {entry.folder for entry in entries}
+        if (record := found[folder].record) and record.scene
+    }
+    withdrawn = listings.withdrawn({folder: record.scene for folder, record in others.items()})
+    for folder, record in others.items():
+        if folder in withdrawn:
+            rows[folder] = Row(record.scene, "withdrawn", folder, "Its source no longer holds it.")
+        else:
             rows[folder] = Row(record.scene, "earlier", folder, record=record)
     return Survey(found, rows, tasks, faults.stopped)
 

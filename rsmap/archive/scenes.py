@@ -14,6 +14,7 @@ from rsmap.archive.failures import Faults
 from rsmap.archive.record import Record
 from rsmap.archive.settings import Settings
 from rsmap.archive.summary import Row
+from rsmap.archive.unmapped import write_unmapped
 from rsmap.core.choices import Progress
 from rsmap.core.threads import open_pool
 from rsmap.core.version import VERSION
@@ -127,6 +128,7 @@ class Mapper:
                 acquired=job.scene.acquired.isoformat() if job.scene.acquired else "",
                 warnings=tuple(summary.plots.doubts()),
             )
+            write_unmapped(staged, pipeline, record.hectares)
             record = results.publish(self.destination, staged, task.entry.folder, record)
         shutil.rmtree(kept, ignore_errors=True)
         return record

@@ -44,7 +44,7 @@ class Settings:
         else:
             weights = list(registry.shipped_weights(options.model or DEFAULT_MODEL).values())
         given = {
-            field.name: _content(value)
+            field.name: content_of(value)
             for field in fields(options)
             if field.name not in HOW_NOT_WHAT
             and (value := getattr(options, field.name)) is not None
@@ -56,7 +56,7 @@ class Settings:
         return digest([entry.version(), self.digest])
 
 
-def _content(value: Any) -> Any:
+def content_of(value: Any) -> Any:
     """An area or a mask by what it holds, and a number however it was written."""
     if isinstance(value, str | os.PathLike):
         path = Path(os.fspath(value).partition("|")[0])

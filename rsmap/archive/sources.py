@@ -6,6 +6,7 @@ import re
 import zipfile
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from rsmap.archive import catalogue, list_file
@@ -17,11 +18,12 @@ from rsmap.core.errors import OptionError, SceneError
 from rsmap.io import urls
 from rsmap.io.s3 import is_s3_folder
 from rsmap.io.storage import list_files, list_s3
-from rsmap.scene.find import RASTER_SUFFIXES, is_imagery, local_neighbours, stem_of
+from rsmap.scene.find import RASTER_SUFFIXES, local_neighbours, stem_of
 from rsmap.scene.vendors import LANDSAT_METADATA, SAFE_METADATA
 
 MAX_SCENES = 200_000
 MAX_FILES = 5_000_000
+HIDDEN = re.compile(r"[/\\](__MACOSX[/\\]|\.rsmap-|\.[^/\\]*$)")
 
 
 class Search:
@@ -31,7 +33,10 @@ class Search:
         self.filters = filters
         self.files: dict[str, str] = {}
         """Every file seen, and its version if the listing gave that."""
-        self.rasters: dict[str, None] = {}
+        self.rasters: dict[str, str] = {}
+        """Each one's origin."""
+        self.origin = ""
+        """The source that is being added."""
         self.entries: list[Entry] = []
         self.has_stac = False
         self._listings: dict[str, list[str]] = {}
@@ -57,7 +62,7 @@ class Search:
         elif name.lower().endswith((".json", ".geojson")) or _may_be_an_api(address):
             self.has_stac = True
             for entry in catalogue.entries(address, self.filters):
-                self.entries.append(entry)
+                self._add_entry(entry)
                 _check_count(len(self.entries), MAX_SCENES, "scenes")
         elif not (urls.is_local(address) and self._is_result(address)):
             self._add_scene_file(address)
@@ -68,10 +73,13 @@ class Search:
             try:
                 self.add(address)
             except SceneError as error:
-                self._add_fault(address, str(error))
+                self._add_error(address, str(error))
 
     def scenes(self, as_one: str | None = None) -> list[Entry]:
-        return self.entries + group_files(list(self.rasters), self.files, as_one)
+        return self.entries + group_files(self.rasters, self.files, as_one)
+
+    def _add_entry(self, entry: Entry) -> None:
+        self.entries.append(replace(entry, origin=self.origin))
 
     def _add_matches(self, pattern: str) -> None:
         if not (matches := sorted(glob.glob(pattern, recursive=True))):  # noqa: PTH207
@@ -114,8 +122,7 @@ class Search:
 
     def _is_result(self, address: str) -> bool:
         self._beside(address)
-        has_record = str(Path(address).with_name(RECORD)) in self.files
-        return has_record or address.endswith(("_landcover.tif", "_confidence.tif"))
+        return str(Path(address).with_name(RECORD)) in self.files
 
     def _beside(self, address: str) -> list[str]:
         """The files that may be a local one's metadata. Each folder is listed once."""
@@ -127,31 +134,31 @@ class Search:
     def _add_scene_file(self, address: str) -> None:
         """A zip is quick to list. A tar is not, so it is taken for one product."""
         if not address.lower().endswith(tuple(urls.ARCHIVES)):
-            self.rasters[address] = None
+            self.rasters.setdefault(address, self.origin)
         elif urls.is_remote(address):
-            self._add_fault(
+            self._add_error(
                 address, f"{urls.shown(address)} is packed, and must be downloaded first."
             )
         elif zipfile.is_zipfile(address) and address.lower().endswith(".zip"):
             try:
                 members = list_files(address) or []
             except SceneError as error:
-                self._add_fault(address, str(error))
+                self._add_error(address, str(error))
             else:
                 self.files |= dict.fromkeys(members, "")
-                self.rasters |= dict.fromkeys(filter(is_imagery, members))
+                self.rasters |= dict.fromkeys(filter(_is_raster, members), self.origin)
         else:
             files = {address: self.files.get(address, "")}
-            self.entries.append(Entry(unsigned(address), stem_of([address]), address, files))
+            self._add_entry(Entry(unsigned(address), stem_of([address]), address, files))
 
-    def _add_fault(self, address: str, fault: str) -> None:
-        self.entries.append(Entry(unsigned(_absolute(address)), stem_of([address]), error=fault))
+    def _add_error(self, address: str, error: str) -> None:
+        self._add_entry(Entry(unsigned(_absolute(address)), stem_of([address]), error=error))
 
     def _walk(self, root: str) -> Iterator[str]:
         """Links are followed, once each. Hidden folders are left out."""
 
         def unreadable(error: OSError) -> None:
-            self._add_fault(error.filename, f"Cannot list {error.filename}: {error.strerror}.")
+            self._add_error(error.filename, f"Cannot list {error.filename}: {error.strerror}.")
 
         seen = set()
         for folder, folders, names in os.walk(root, onerror=unreadable, followlinks=True):
@@ -170,6 +177,7 @@ def find_scenes(sources: Iterable[str], filters: Filters, mosaic: bool) -> list[
     for together in ([address] for address in given) if mosaic else [given]:
         search = Search(filters)
         for address in together:
+            search.origin = address
             is_list = address.lower().endswith(list_file.SUFFIXES) and not is_companion(address)
             if is_list and not urls.is_remote(address) and not _is_pattern(address):
                 search.add_list(Path(address))
@@ -188,8 +196,14 @@ def find_scenes(sources: Iterable[str], filters: Filters, mosaic: bool) -> list[
 
 
 def _is_scene_file(address: str) -> bool:
-    is_hidden = urls.file_name(address).startswith(".")
-    return is_imagery(address) or (address.lower().endswith(tuple(urls.ARCHIVES)) and not is_hidden)
+    is_archive = address.lower().endswith(tuple(urls.ARCHIVES))
+    return _is_raster(address) or (is_archive and not HIDDEN.search(address))
+
+
+def _is_raster(address: str) -> bool:
+    """Whether it is a scene is for `group_files` to say, which looks inside where it must."""
+    name = urls.file_name(address) if urls.is_http(address) else address
+    return name.lower().endswith(RASTER_SUFFIXES) and not HIDDEN.search(address)
 
 
 def _is_pattern(address: str) -> bool:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 SUMMARY, INDEX = "summary.csv", "index.html"
 STAC_VERSION = "1.1.0"
 
-Status = Literal["done", "edited", "earlier", "skipped", "failed", "waiting"]
+Status = Literal["done", "edited", "earlier", "withdrawn", "skipped", "failed", "waiting"]
 
 
 class Row(NamedTuple):
@@ -55,7 +55,7 @@ class Archive:
     mosaics: Mapping[str, Record] = field(default_factory=dict, repr=False)
     """By their folders."""
     stopped: str = ""
-    """The fault that kept repeating, if that ended the run."""
+    """The error that kept repeating, if that ended the run."""
 
     @property
     def failed(self) -> list[Row]:
@@ -63,11 +63,11 @@ class Archive:
 
     @property
     def maps(self) -> list[str]:
-        """The address of each legend's mosaic."""
+        """The path or URL of each legend's mosaic."""
         return [self.files(mosaic)["landcover"] for mosaic in self.mosaics]
 
     def files(self, mosaic: str) -> dict[str, str]:
-        """The addresses of a mosaic's files, by their roles."""
+        """The paths or URLs of a mosaic's files, by their roles."""
         names = [name for name in self.mosaics[mosaic].files if ".qml" not in name]
         roles = {name: re.fullmatch(r"mosaic_(\w+)\.\w+", name) for name in names}
         return {role[1]: f"{self.output}/{mosaic}/{name}" for name, role in roles.items() if role}
@@ -88,7 +88,7 @@ class Archive:
 
 def areas_of(record: Record) -> list[Area]:
     hectares = [record.hectares.get(code, 0.0) for code in range(256)]
-    return area_rows(record.classes, hectares, unmapped=bool(record.scene))
+    return area_rows(record.classes, hectares)
 
 
 def write_summaries(destination: Destination, archive: Archive) -> None:

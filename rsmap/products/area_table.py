@@ -22,9 +22,7 @@ class Area(NamedTuple):
     """Of the classified ground; none for cloud, snow and nodata."""
 
 
-def area_rows(
-    classes: Sequence[LandClass], hectares: ArrayLike, unmapped: bool = True
-) -> list[Area]:
+def area_rows(classes: Sequence[LandClass], hectares: ArrayLike) -> list[Area]:
     by_code = np.asarray(hectares).tolist()
     by_class = by_code[1 : len(classes) + 1]
     mapped = sum(by_class) or 1
@@ -33,15 +31,9 @@ def area_rows(
             Area(code, land.name, round(area, 6), round(area / mapped, 6))
             for code, (land, area) in enumerate(zip(classes, by_class, strict=True), 1)
         ),
-        *(
-            Area(0, name, round(by_code[code], 6), None)
-            for name, code in UNMAPPED.items()
-            if unmapped
-        ),
+        *(Area(0, name, round(by_code[code], 6), None) for name, code in UNMAPPED.items()),
     ]
 
 
-def write_areas(
-    classes: Sequence[LandClass], hectares: np.ndarray, path: Path, unmapped: bool = True
-) -> None:
-    write_table(path, [Area._fields, *area_rows(classes, hectares, unmapped)])
+def write_areas(classes: Sequence[LandClass], hectares: np.ndarray, path: Path) -> None:
+    write_table(path, [Area._fields, *area_rows(classes, hectares)])

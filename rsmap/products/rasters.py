@@ -49,6 +49,11 @@ def write_count(path: Path, grid: Grid, tiles: Tiles) -> None:
     _write_cog(path, grid, "uint16", tiles, describe, resampling="nearest", level=1)
 
 
+def write_codes(path: Path, grid: Grid, tiles: Tiles) -> None:
+    """Bytes for rsmap's own use."""
+    _write_cog(path, grid, "uint8", tiles, lambda _: None, overviews="none", level=1)
+
+
 def write_confidence(path: Path, grid: Grid, tiles: Tiles) -> None:
     def describe(raster: Any) -> None:
         raster.descriptions, raster.units = ("confidence",), ("percent",)

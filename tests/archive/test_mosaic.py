@@ -14,10 +14,13 @@ from helpers import (
     TOWN,
     UTM,
     colour_weights,
+    counts,
+    csv_rows,
     landscape,
     read,
     saved_map,
     shifted,
+    write_raster,
     write_scene,
 )
 
@@ -108,3 +111,37 @@ def test_each_legend_has_its_own_mosaic_which_other_commands_take(batch):
     archive = batch("b.tif", weights=colour_weights(Path("other"), classes=CLASSES[::-1]))
     assert [read(path.replace("landcover", "count")).max() for path in archive.maps] == [1, 1]
     assert rsmap.assess(Path(archive.maps[0]).parent, archive.maps[0]).overall_accuracy == 1
+
+
+def cloudy_scene(path, columns, **settings):
+    """A hundred rows of forest. `columns` has the scene classification of each ten columns."""
+    quality = np.tile(np.repeat(columns, 10), (1, 100, 1)).astype(np.uint16)
+    pixels = np.concatenate([counts(np.full(quality.shape[1:], FOREST)), quality]) * (quality > 0)
+    return write_raster(path, pixels, names=("red", "green", "blue", "SCL"), scale=1e-4, **settings)
+
+
+def mosaic_table(archive):
+    rows = csv_rows(Path(archive.maps[0]).with_name("mosaic_areas.csv"))
+    return {row["class_name"]: ha for row in rows if (ha := round(float(row["area_ha"])))}
+
+
+CLEAR, CLOUD, SNOW, EMPTY = 4, 9, 11, 0
+
+
+def test_the_table_has_the_cloud_and_nodata_that_no_scene_sees_through(batch):
+    cloudy_scene("in/a.tif", [CLEAR, CLOUD, CLOUD, CLOUD, EMPTY, EMPTY, EMPTY, EMPTY])
+    cloudy_scene("in/b.tif", [CLOUD, CLEAR, EMPTY, SNOW, CLOUD, CLEAR, EMPTY, EMPTY])
+    cloudy_scene("in/c.tif", [CLEAR, CLOUD], transform=shifted(1, 200))
+    archive = batch("in")
+    assert mosaic_table(archive) == {"forest": 40, "cloud": 30, "snow": 10, "nodata": 20}
+    assert archive.areas().set_index("class_name").area_ha["cloud"] == pytest.approx(30, 1e-2)
+    assert set(np.unique(read(archive.maps[0]))) == {0, FOREST}
+    inside = batch("in", aoi="500000,5499000,500700,5500000")
+    assert mosaic_table(inside) == {"forest": 30, "cloud": 20, "snow": 10, "nodata": 10}
+
+
+def test_the_corners_around_a_turned_scene_are_not_nodata(batch):
+    cloudy_scene("in/a.tif", [CLEAR] * 5)
+    turned = shifted(2) @ Affine.rotation(30)
+    cloudy_scene("in/b.tif", [CLEAR, CLEAR, CLOUD, CLOUD, EMPTY], transform=turned)
+    assert mosaic_table(batch("in")) == {"forest": 70, "cloud": 20, "nodata": 10}

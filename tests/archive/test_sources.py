@@ -3,9 +3,11 @@ from datetime import date
 from pathlib import Path
 
 import numpy as np
+import pandas
+import pyogrio
 import pytest
 import rasterio.shutil
-from helpers import counts, landscape, read, statuses, write_raster, write_scene
+from helpers import counts, landscape, read, saved_map, shifted, statuses, write_raster, write_scene
 from PIL import Image
 from products import BANDS, landsat_product, safe_product
 
@@ -161,3 +163,29 @@ def test_open_and_single_dates_and_those_in_doubt():
 def test_a_signature_is_no_part_of_an_address_but_other_queries_are():
     signed = "https://me:pw@host/get.tif?X-Amz-Signature=1&scene=7&sig=2&se=3&skoid=4&token=5"
     assert unsigned(signed) == "https://host/get.tif?scene=7"
+
+
+def test_what_a_file_holds_decides_and_not_its_name(truth):
+    names = ["site_landcover", "low_confidence", "the_thumb_2022", "a_udm_1", "QI_DATA/b", "c?d=e"]
+    for name in names:
+        write_scene(f"in/{name}.tif", truth)
+    saved_map("in/old", truth)
+    write_raster("in/x_udm2.tif", np.ones((8, 9, 9), np.uint8))
+    expected = sorted(name.partition("?")[0].rpartition("/")[2] for name in names)
+    assert stems("in") == stems(*Path("in").rglob("*.tif")) == expected
+    assert stems(shutil.make_archive("packed", "zip", "in")) == expected
+
+
+def test_a_preview_is_one_only_of_its_products_own_ground(truth):
+    for name in ("B04", "B03", "B02"):
+        write_raster(f"in/{name}.tif", truth)
+    write_scene("in/visual.tif", truth)
+    write_scene("in/visual_survey.tif", truth, transform=shifted(9))
+    assert stems("in") == ["in", "visual_survey"]
+
+
+def test_a_list_may_be_a_workbook_and_name_a_file_that_starts_as_a_comment(scenes):
+    write_scene("in/#1.tif", landscape(40, 40))
+    Path("in/list.txt").write_text("# spring\n#1.tif\na.tif")
+    pyogrio.write_dataframe(pandas.DataFrame({"Path": ["#1.tif", "a.tif"]}), "in/list.xlsx")
+    assert stems("in/list.txt") == stems("in/list.xlsx") == ["#1", "a"]
