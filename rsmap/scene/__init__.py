@@ -16,11 +16,13 @@ from rsmap.core.grid import Box, Grid
 from rsmap.core.options import Options
 from rsmap.core.scaling import Scaling, Units, holds_zero
 from rsmap.scene.bands import BandChoice, choose_bands
+from rsmap.scene.file_raster import printable
 from rsmap.scene.find import find_products
 from rsmap.scene.numbers import check_like_training, choose_numbered_bands, read_as_numbers
 from rsmap.scene.optional_bands import Usable, covers, usable_bands
 from rsmap.scene.piece import VALID, Piece, Pixels
 from rsmap.scene.product import Finding, Product
+from rsmap.scene.quality import codes_of
 from rsmap.scene.radiometry import choose_radiometry
 from rsmap.scene.raster import Header, check_size
 from rsmap.scene.sensors import band_key, sensor_named_in
@@ -112,7 +114,7 @@ def open_scene(source: Any, options: Options, coarsest: float, needs: Needs) -> 
     choose = choose_numbered_bands if raw else choose_bands
     groups = [(tiles, choose(tiles, options, needed)) for tiles in alike.values()]
     headers = [_finest(tile, choice) for tiles, choice in groups for tile in tiles]
-    name = products[0].name if len(products) == 1 else f"the mosaic {stem}"
+    name = printable(products[0].name) if len(products) == 1 else f"the mosaic {stem}"
     grid = _common_grid(name, [header.grid for header in headers], coarsest)
 
     pieces: list[Piece] = []
@@ -127,7 +129,11 @@ def open_scene(source: Any, options: Options, coarsest: float, needs: Needs) -> 
             check_like_training(tiles, choice, radiometries[0], options, needed, scaling)
         for tile, radiometry in zip(tiles, radiometries, strict=True):
             kinds.add(radiometry.units)
-            quality = [(tile.bands[place], kind) for place, kind in choice.quality.items()]
+            quality = [
+                (tile.bands[place], codes)
+                for place, kind in choice.quality.items()
+                if (codes := codes_of(tile, tile.bands[place], kind, options.clouds != "off"))
+            ]
             own = _finest(tile, choice).grid
             wanted = (*RGB, *needed, *needs.optional)
             bands = {role: tile.bands[at] for role, at in choice.roles.items() if role in wanted}

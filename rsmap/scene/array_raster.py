@@ -1,109 +1,158 @@
-"""A scene that is already in Python, as a rioxarray DataArray or Dataset."""
+"""A scene as an xarray DataArray or Dataset: from Python, or from a NetCDF file or Zarr store."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-import rioxarray
 import xarray as xr
 
 from rsmap.core.errors import SceneError
 from rsmap.core.grid import Box, Grid
-from rsmap.scene.raster import BandHeader, Calibration, Header, Raster, check_size
+from rsmap.scene.array_grid import Array, Axes, axes_of, grid_of
+from rsmap.scene.file_raster import printable
+from rsmap.scene.raster import BandHeader, Calibration, Header, Raster, check_size, number_in
+from rsmap.scene.sensors import sentinel2_calibration
+
+NAME_COORDINATES = ("band_name", "band_names", "common_name", "long_name")
 
 
 class ArrayRaster(Raster):
-    def __init__(self, array: xr.DataArray | xr.Dataset) -> None:
-        self.name = "the array"
-        try:
-            axes = array.rio.y_dim, array.rio.x_dim
-            grid = _grid_of(array, axes)
-        except rioxarray.exceptions.RioXarrayError as error:
-            raise SceneError(f"The array has no pixels on x and y axes: {error}") from error
+    def __init__(self, array: Array, address: str = "") -> None:
+        self.address = address
+        self.name = printable(address) or "the array"
+        axes = axes_of(array, self.name)
+        grid = grid_of(array, axes, self.name)
+        # stackstac keeps an Item's properties as coordinates.
+        tags = {str(k): str(c.to_numpy().item()) for k, c in array.coords.items() if c.size == 1}
+        tags |= {key: str(value) for key, value in array.attrs.items()}
+        if baseline := tags.get("s2:processing_baseline"):
+            tags["PROCESSING_BASELINE"] = baseline
         layers = array.data_vars.items() if isinstance(array, xr.Dataset) else [("", array)]
-        named = [
-            plane
-            for name, layer in layers
-            if set(axes) <= set(layer.dims)
-            for plane in _planes(str(name), layer, axes)
-        ]
-        self._planes = [plane for _, plane in named]
-        if not named:
-            raise SceneError("The dataset has no variable on its x and y axes.")
+        headers: list[BandHeader] = []
+        self._planes: list[xr.Variable] = []
+        for name, layer in layers:
+            if set(axes) <= set(layer.dims):
+                for header, plane in _planes(str(name), layer, axes, tags, self.name):
+                    headers.append(header)
+                    self._planes.append(plane.transpose(*axes))
+        if not headers:
+            raise SceneError(f"There is no variable on the x and y axes of {self.name}.")
         check_size(self.name, grid)
-        tags = {key: str(value) for key, value in array.attrs.items()}
-        self._header = Header(grid, tuple(header for header, _ in named), tags)
+        self._header = Header(grid, tuple(headers), tags)
 
     @property
     def header(self) -> Header:
         return self._header
 
     def read(self, indexes: Sequence[int], grid: Grid, box: Box, step: int = 1) -> np.ndarray:
+        offset = self._header.grid.offset_in(grid)
+        if offset is None:
+            raise SceneError(f"{self.name} is on another grid than the rest. Map it apart.")
+        box = box.shift(-offset[0], -offset[1])
         cut = np.s_[box.top : box.bottom : step, box.left : box.right : step]
-        # This runs inside a Dask task, which must not wait for other workers.
-        planes = [self._planes[index][cut].compute(scheduler="synchronous") for index in indexes]
-        return np.stack([plane.to_numpy() for plane in planes])
+        with _reading(self.address):
+            # This runs inside a Dask task, which must not wait for other workers.
+            planes = [self._planes[at][cut].compute(scheduler="synchronous") for at in indexes]
+        pixels = np.stack([plane.to_numpy() for plane in planes])
+        return pixels.astype(self._header.bands[indexes[0]].dtype, copy=False)
 
 
-def _grid_of(array: xr.DataArray | xr.Dataset, axes: tuple[Any, Any]) -> Grid:
-    stored = array.rio.transform()
-    transform = stored if stored.b or stored.d else array.rio.transform(recalc=True)
-    grid = array.rio.crs and Grid(
-        array.rio.crs.to_wkt(version="WKT2_2019"), transform, *array.rio.shape
-    )
-    if not grid or transform.is_identity or not grid.is_on_earth:
-        raise SceneError(
-            "The array has no CRS or no coordinates. Open it with rioxarray.open_rasterio, or "
-            "set them with .rio.write_crs and .rio.write_transform."
+def open_store(address: str) -> ArrayRaster:
+    """A local NetCDF file or Zarr store. Its pixels stay on disk until they are read."""
+    with _reading(address):
+        store: Any = address
+        if address.lower().endswith(".zip"):
+            from zarr.storage import ZipStore
+
+            store = ZipStore(address)
+        is_zarr = store is not address or Path(address).is_dir()
+        settings: dict[str, Any] = {"engine": "zarr", "consolidated": False} if is_zarr else {}
+        dataset = xr.open_dataset(
+            store, mask_and_scale=False, decode_times=False, cache=False, **settings
         )
-    # Coordinates are the truth; a transform may be left from before pixels were dropped.
-    names = ("xc", "yc") if stored.b or stored.d else axes[::-1]
-    if set(names) <= set(array.coords):
-        for axis, places in enumerate((np.s_[:, 0], np.s_[0, :])):
-            edge = array.isel(dict(zip(axes, places, strict=True)))
-            found = grid.to_pixels(*(edge[name].to_numpy() for name in names))[::-1]
-            steps = np.arange(grid.box.shape[axis]) + 0.5
-            if max(np.abs(found[axis] - steps).max(), np.abs(found[1 - axis] - 0.5).max()) > 0.25:
-                raise SceneError(
-                    "The array's coordinates are not evenly spaced on its transform. Give the "
-                    "whole array, and choose the ground with aoi= or mask=."
-                )
-    return grid
+    return ArrayRaster(dataset, address)
+
+
+@contextmanager
+def _reading(address: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # each format and codec has errors of its own
+        if not address:
+            raise
+        raise SceneError(
+            f"{printable(address)} is damaged, or is neither NetCDF nor a Zarr group "
+            f"({str(error).partition('. ')[0]}). Copy it again."
+        ) from error
 
 
 def _planes(
-    name: str, layer: xr.DataArray, axes: tuple[Any, Any]
-) -> list[tuple[BandHeader, xr.Variable]]:
+    name: str, layer: xr.DataArray, axes: Axes, tags: Mapping[str, str], title: str
+) -> Iterator[tuple[BandHeader, xr.Variable]]:
     others = [dim for dim in layer.dims if dim not in axes]
     stacked = [dim for dim in others if layer.sizes[dim] > 1]
-    if len(stacked) > 1 or "time" in stacked:
+    if len(stacked) > 1 or any(_is_time(layer[dim]) for dim in stacked):
         raise SceneError(
-            f"The array has the dimensions {', '.join(map(str, layer.dims))}. Select one date, so "
+            f"The dimensions of {title} are {', '.join(map(str, layer.dims))}. Select one date, so "
             "that only bands, y and x are left."
         )
-    count = layer.sizes[stacked[0]] if stacked else 1
-    labels: list[Any] = [name] * count if not stacked else [None] * count
-    if stacked and stacked[0] in layer.coords:
-        labels = layer[stacked[0]].to_numpy().tolist()
     cube = layer.variable.squeeze([dim for dim in others if dim not in stacked])
-    planes = [cube.isel({stacked[0]: band}) for band in range(count)] if stacked else [cube]
+    if not stacked:
+        # rioxarray and GDAL number the variables, and keep their names in long_name.
+        counted = re.fullmatch(r"(?i)band_?(\d+)", name)
+        wavelength = layer.attrs.get("wavelength")
+        yield _band_header(layer, int(counted[1]) if counted else name, wavelength, tags), cube
+        return
+    along = {key: c.to_numpy() for key, c in layer.coords.items() if c.dims == tuple(stacked)}
+    count = layer.sizes[stacked[0]]
+    named = (along[key] for key in (stacked[0], *NAME_COORDINATES) if key in along)
+    labels = next((c for c in named if c.dtype.kind in "USOT"), along.get(stacked[0]))
+    wavelengths = along.get("wavelength", along.get("center_wavelength", [None] * count))
+    for band, label in enumerate([None] * count if labels is None else labels.tolist()):
+        label = label.decode() if isinstance(label, bytes) else label
+        yield _band_header(layer, label, wavelengths[band], tags), cube.isel({stacked[0]: band})
 
-    def attribute(key: str, label: Any, default: Any) -> Any:
+
+def _is_time(axis: xr.DataArray) -> bool:
+    is_dated = axis.dtype.kind == "M" or " since " in axis.attrs.get("units", "")
+    return is_dated or str(axis.name).lower() in ("time", "t", "date")
+
+
+def _band_header(
+    layer: xr.DataArray, label: Any, wavelength: Any, tags: Mapping[str, str]
+) -> BandHeader:
+    """`label` is the band's name, or its number in the file that it came from."""
+
+    def attribute(key: str, default: Any) -> Any:
         """Attributes list every band of the file, even after some were selected or reordered."""
         values = layer.attrs.get(key, default)
-        if not isinstance(values, tuple | list):
-            return values
+        if np.ndim(values) == 0 or len(values) == 1:
+            return values[0] if np.ndim(values) else values
         return values[label - 1] if isinstance(label, int) and 0 < label <= len(values) else default
 
-    headers = []
-    for label in labels:
-        calibration: Calibration | None = Calibration(
-            attribute("scales", label, layer.attrs.get("scale_factor", 1.0)),
-            attribute("offsets", label, layer.attrs.get("add_offset", 0.0)),
-        )
-        if calibration == (1, 0):
-            already_scaled = layer.encoding.get("scale_factor", 1) != 1
-            calibration = calibration if already_scaled else None
-        title = label if isinstance(label, str) else attribute("long_name", label, "")
-        headers.append(BandHeader(layer.dtype.name, title or "", "", layer.rio.nodata, calibration))
-    return [(h, plane.transpose(*axes)) for h, plane in zip(headers, planes, strict=True)]
+    declared = Calibration(
+        _as_typed(attribute("scales", attribute("scale_factor", 1.0))),
+        _as_typed(attribute("offsets", attribute("add_offset", 0.0))),
+    )
+    tags = {**tags, **{key: str(value) for key, value in layer.attrs.items()}}
+    is_decoded = layer.encoding.get("scale_factor", 1) != 1 and layer.dtype.kind == "f"
+    name = label if isinstance(label, str) else attribute("long_name", "")
+    dtype, nodata = layer.dtype, layer.rio.nodata
+    if dtype.kind == "i" and tags.get("_Unsigned") == "true":  # classic NetCDF has no such types
+        dtype = np.dtype(f"u{dtype.itemsize}")
+        nodata = nodata and int(nodata) % (1 << 8 * dtype.itemsize)
+    return BandHeader(
+        dtype.name,
+        re.sub(r"^GDAL Band Number \d+$", "", name or ""),
+        nodata=nodata,
+        calibration=declared if is_decoded or declared != (1, 0) else sentinel2_calibration(tags),
+        wavelength=number_in(wavelength),
+    )
+
+
+def _as_typed(number: Any) -> float:
+    """0.0001, and not the nearest 32-bit float to it."""
+    return float(str(number))

@@ -8,13 +8,15 @@ from typing import NamedTuple
 from rsmap.io.urls import file_name, shown
 from rsmap.scene.file_raster import FileRaster
 from rsmap.scene.product import main_band
+from rsmap.scene.quality import QUALITY_BANDS
 from rsmap.scene.raster import Band
-from rsmap.scene.sensors import QUALITY_BANDS, band_key
+from rsmap.scene.sensors import ABOUT_A_BAND, band_key
 
 # Tried in turn, so that a band's number wins over a colour in the name of a place.
 BAND_NAMES = (
-    r"B\d{1,2}|B8A|band_?\d{1,2}|SCL|QA_PIXEL|BQA|Fmask",
-    r"red_?edge_?[123]?|swir_?(?:16|22|[123])|red|green|blue|nir|nir08",
+    r"B\d{1,2}|B8A|band_?\d{1,2}|band_?0?8A|SCL|QA_PIXEL|pixel_qa|BQA|QA60|CLM|(?:oa_|c)?Fmask"
+    r"|quality_scene_classification",
+    r"red_?edge_?[123]?|swir_?(?:16|22|[123])|red|green|blue|nir(?:_[12]|08)?|near_infrared",
 )
 
 
@@ -40,7 +42,7 @@ def named_sets(rasters: Sequence[str]) -> dict[tuple[str, str], list[_Member]]:
     sets: dict[tuple[str, str], dict[str, _Member]] = defaultdict(dict)
     for place, address in enumerate(rasters):
         name = file_name(address)
-        if parts := _split_name(name.rpartition(".")[0]):
+        if (parts := _split_name(name.rpartition(".")[0])) and not ABOUT_A_BAND.search(parts[0]):
             before, band, metres, after = parts
             folder = re.sub(r"R[126]0m.$", "", shown(address).removesuffix(name))
             members = sets[folder + re.sub(r"(?i)SR_$", "", before), after]
@@ -49,17 +51,26 @@ def named_sets(rasters: Sequence[str]) -> dict[tuple[str, str], list[_Member]]:
             members[key] = min(member, members.get(key, member))  # the finest of each band
 
     # A mask that was resampled or clipped apart has another ending than its bands.
-    masks = {start: m for (start, _), m in sets.items() if set(m) <= set(QUALITY_BANDS)}
+    masks = {_family(start): m for (start, _), m in sets.items() if set(m) <= set(QUALITY_BANDS)}
     return {
-        key: sorted((masks.get(key[0], {}) | members).values(), key=lambda member: member.place)
+        key: sorted(
+            (masks.get(_family(key[0]), {}) | members).values(), key=lambda member: member.place
+        )
         for key, members in sets.items()
         if len(set(members) - set(QUALITY_BANDS)) > 1
     }
 
 
+def _family(start: str) -> str:
+    """Digital Earth Australia's bands have `nbart` in their names where its masks have `oa`."""
+    return re.sub(r"(?<![a-z])(nbart?|oa)_", "", start)
+
+
 def _split_name(stem: str) -> tuple[str, ...] | None:
     """What comes before the band, the band, its resolution if any, and what comes after."""
     for bands in BAND_NAMES:
-        if match := re.fullmatch(rf"(?i)(.*[_\-. ]|)({bands})(?:_(\d\d)m)?([_\-. ].*|)", stem):
+        if match := re.fullmatch(
+            rf"(?i)(.*[_\-. ](?<!oa_)|)({bands})(?:_(\d\d)m)?([_\-. ].*|)", stem
+        ):
             return match.groups()
     return None

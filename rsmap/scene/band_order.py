@@ -1,4 +1,6 @@
-"""The order of bands that have no names, where their pixels leave no doubt of it."""
+"""The order of bands that have no names, by their wavelengths or by their pixels."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -14,6 +16,30 @@ USUAL_STACKS = (
     (*_VISIBLE, "nir", *_EDGE, "nir08", *_SWIR),
 )
 """How people stack the land bands of Landsat, HLS and Sentinel-2."""
+
+
+# Nanometres: the lowest, the usual and the highest centre of each band.
+WAVELENGTHS = {
+    "blue": (455, 490, 515),
+    "green": (535, 560, 590),
+    "red": (625, 665, 690),
+    "rededge1": (695, 705, 725),
+    "rededge2": (730, 740, 750),
+    "rededge3": (770, 783, 795),
+    "nir": (800, 835, 890),
+    "swir16": (1560, 1610, 1700),
+    "swir22": (2100, 2200, 2300),
+}
+
+
+def places_by_wavelength(centres: Sequence[float | None]) -> dict[str, int]:
+    """The band nearest to each usual centre. Centres are in nanometres or micrometres."""
+    known = {at: c * 1000 if c < 100 else c for at, c in enumerate(centres) if c}
+    places = {}
+    for role, (lowest, usual, highest) in WAVELENGTHS.items():
+        if near := [(abs(c - usual), at) for at, c in known.items() if lowest <= c <= highest]:
+            places[role] = min(near)[1]
+    return places
 
 
 def stack_order(pixels: np.ndarray) -> tuple[str, ...] | None:

@@ -10,11 +10,12 @@ import numpy as np
 from rsmap.core.choices import RGB
 from rsmap.core.errors import OptionError, SceneError
 from rsmap.core.options import Options
-from rsmap.scene.band_order import USUAL_STACKS, stack_order, visible_order
+from rsmap.scene.band_order import USUAL_STACKS, places_by_wavelength, stack_order, visible_order
 from rsmap.scene.optional_bands import RED_EDGE_AND_SWIR, places_by_name
 from rsmap.scene.pixel_sample import sample_pixels
 from rsmap.scene.product import Finding, Product
-from rsmap.scene.sensors import QUALITY_BANDS, SENSORS, band_key, sensor_named_in
+from rsmap.scene.quality import QUALITY_BANDS
+from rsmap.scene.sensors import SENSORS, band_key, meaning_of, sensor_named_in
 
 ROLES = (*RGB, "nir")
 EXAMPLE = "--bands red=3,green=2,blue=1,nir=4"
@@ -57,8 +58,10 @@ def choose_bands(
         roles, reason = as_given(product, options.bands, allowed), "--bands"
     else:
         keys = _without_places(product, sensor)
-        roles, reason = _by_name(product, keys, sensor, sought), "the bands' names"
-        if not any(keys) and (order := sensors_order(product, sensor)):
+        roles, reason = _by_wavelength(product, keys, sensor), "the bands' wavelengths"
+        if not roles:
+            roles, reason = _by_name(product, keys, sensor, sought), "the bands' names"
+        if not (roles or any(keys)) and (order := sensors_order(product, sensor)):
             roles, reason = _by_name(product, order, sensor, sought), "the sensor's own order"
     quality = quality_places(tiles, roles)
     if not roles:
@@ -104,8 +107,7 @@ def named_places(
 
 
 def meanings_of(product: Product | Listing, sensor: str | None) -> list[str]:
-    numbered = SENSORS[sensor].roles if sensor else {}
-    return [numbered.get(key, key) for key in _without_places(product, sensor)]
+    return [meaning_of(key, sensor) for key in _without_places(product, sensor)]
 
 
 def _sensor_of_bands(names: Sequence[str]) -> str | None:
@@ -193,17 +195,26 @@ def sensors_order(product: Product, sensor: str | None) -> list[str]:
     return [] if is_contradicted else list(order)
 
 
+def _by_wavelength(product: Product, keys: list[str], sensor: str | None) -> dict[str, int]:
+    """Only where the names do not give red, green and blue."""
+    if not product.in_one_file or set(RGB) <= {meaning_of(key, sensor) for key in keys}:
+        return {}
+    roles = places_by_wavelength([band.header.wavelength for band in product.bands])
+    return roles if set(RGB) <= set(roles) else {}
+
+
 def _by_name(
     product: Product, keys: list[str], sensor: str | None, sought: Sequence[str]
 ) -> dict[str, int]:
     numbered = SENSORS[sensor].roles if sensor else {}
-    meanings = [numbered.get(key, key) for key in keys]
+    meanings = [meaning_of(key, sensor) for key in keys]
     if repeated := [role for role in sought if meanings.count(role) > 1]:
         raise SceneError(
             f"{product.name} has more than one {repeated[0]} band. Choose, as in {EXAMPLE}."
         )
     roles = {role: meanings.index(role) for role in (*sought, "cirrus") if role in meanings}
     roles = places_by_name(meanings, sensor) | roles
+    roles = {role: keys.index(role) for role in sought if role in keys} | roles
     if "nir08" in meanings:
         roles.setdefault("nir", meanings.index("nir08"))
     if (

@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import re
 import threading
 import uuid
 import warnings
@@ -9,6 +10,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import quote
 
 import numpy as np
 import rasterio
@@ -24,7 +26,7 @@ from rsmap.core.grid import Box, Grid
 from rsmap.io import s3, urls
 from rsmap.io.gdal import gdal_error, read_with_gdal
 from rsmap.io.retries import ReadError
-from rsmap.scene.raster import BandHeader, Calibration, Header, Raster, check_size
+from rsmap.scene.raster import BandHeader, Calibration, Header, Raster, check_size, number_in
 from rsmap.scene.sensors import sentinel2_calibration
 
 MAX_BANDS = 1024
@@ -43,7 +45,7 @@ class FileRaster(Raster):
         self._tolerance = tolerance  # in pixels, when it is warped to another grid
         self._expand_palette = expand_palette
         self.address = urls.absolute(address)
-        self.name = urls.shown(address)
+        self.name = printable(urls.shown(address))
         self._token = uuid.uuid4().hex  # a file that is written again gets a new handle
 
     @cached_property
@@ -124,6 +126,8 @@ class FileRaster(Raster):
             parts = (
                 f" Give one of its parts, such as {file.subdatasets[0]}" if file.subdatasets else ""
             )
+            if file.driver in ("netCDF", "HDF5", "Zarr") and not urls.is_local(self.address):
+                parts = " Download and unpack it, and its variables are read as bands."
             raise SceneError(
                 f"{self.name} has {file.count} bands; rsmap reads 1 to {MAX_BANDS}."
                 + urls.shown(parts)
@@ -178,7 +182,7 @@ class _Handle:
             if "GDAL_CACHEMAX" not in os.environ:
                 rasterio.env.set_gdal_config("GDAL_CACHEMAX", DECODED_CACHE_BYTES)
             with warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
-                file = _rectified(rasterio.DatasetReader(path))
+                file = _rectified(rasterio.DatasetReader(_encodable(path)))
                 self._dataset = _warp(file, warp, tolerance) if warp else file
         return self._dataset
 
@@ -197,6 +201,16 @@ def _handle(_token: str, _warp: Grid | None, _path: str) -> _Handle:
 def close_files() -> None:
     """Each file closes as soon as no thread is reading it, and opens again if it is needed."""
     _handle.cache_clear()
+
+
+def _encodable(path: str) -> str:
+    """rasterio takes only UTF-8 names. This file system of GDAL's takes any bytes, quoted."""
+    return path if printable(path) == path else f"/vsicached?file={quote(os.fsencode(path))}"
+
+
+def printable(name: str) -> str:
+    """Without the bytes of a file's name that are not UTF-8."""
+    return re.sub("[\\ud800-\\udfff]", "_", name)
 
 
 def _warp(file: Any, grid: Grid, tolerance: float) -> WarpedVRT:
@@ -229,14 +243,23 @@ def _utm(longitude: float, latitude: float) -> Any:
 
 
 def _read_band_header(file: Any, index: int, file_tags: dict[str, str]) -> BandHeader:
-    tags = file_tags | file.tags(index + 1)
+    own = file.tags(index + 1)
+    tags = file_tags | own
     declared = Calibration(file.scales[index], file.offsets[index])
+    name = tags.get("BANDNAME") or file.descriptions[index] or ""
+    if file.driver == "ENVI":
+        # GDAL adds the wavelength to the band's name.
+        name = re.sub(r"(^| \()[\d.]+ ?[A-Za-z]*\)?$", "", name) if "wavelength" in own else name
+        steps = number_in(file.tags(ns="ENVI").get("reflectance_scale_factor"))
+        declared = Calibration(1 / steps) if steps and declared == (1, 0) else declared
     return BandHeader(
         dtype=file.dtypes[index],
-        name=tags.get("BANDNAME") or file.descriptions[index] or "",
+        name=name,
         colour=file.colorinterp[index].name,
         nodata=file.nodatavals[index],
         calibration=declared if declared != (1, 0) else sentinel2_calibration(tags),
+        wavelength=number_in(own.get("wavelength")),
+        states_offset="BOA_ADD_OFFSET" in tags or "RADIO_ADD_OFFSET" in tags,
     )
 
 

@@ -10,17 +10,24 @@ from typing import Any
 
 from rsmap.core.errors import SceneError
 from rsmap.io.storage import list_files
-from rsmap.io.urls import absolute, file_name, is_remote, path_or_url, shown
+from rsmap.io.urls import absolute, file_name, is_local, is_remote, path_or_url, shown
 from rsmap.scene.band_files import band_sets
-from rsmap.scene.file_raster import UNREADABLE, FileRaster
+from rsmap.scene.file_raster import UNREADABLE, FileRaster, printable
+from rsmap.scene.offset import claim_of
 from rsmap.scene.product import Product, main_band
 from rsmap.scene.raster import Raster, bands_of
+from rsmap.scene.sensors import PRODUCT_FOLDER
+from rsmap.scene.snap import add_dimap
 from rsmap.scene.stac import PackedItem, item_product, read_item
 from rsmap.scene.vendors import LANDSAT_METADATA, SAFE_METADATA, add_metadata
 
 MAX_FILES = 20_000
 PICTURES = ".jpg", ".jpeg", ".png"
 RASTER_SUFFIXES = ".tif", ".tiff", ".jp2", ".vrt", ".img", ".ntf", *PICTURES, *UNREADABLE
+NETCDF_SUFFIXES = ".nc", ".nc4"
+ENVI_SUFFIXES = ".bsq", ".bil", ".bip"
+ZARR_ROOT = re.compile(r"(?<=\.zarr)[/\\](zarr\.json|\.zgroup)$", re.I)
+"""Among a folder's files, this one stands for a whole store."""
 NOT_IMAGERY = re.compile(
     r"QI_DATA|__MACOSX|[/\\]\.rsmap-|[/\\]\.[^/\\]*$|_(landcover|confidence)\.tif$"
     r"|(_udm2?[_.]|_thumb_|_ST_B\d+\.)[^/\\]*$",
@@ -56,7 +63,7 @@ def find_products(source: Any, mosaic: bool) -> tuple[list[Product], str]:
     given = list(source) if isinstance(source, list | tuple) else [source]
     if not given or not all(isinstance(entry, str | os.PathLike) for entry in given):
         raise SceneError(
-            "A scene is a path or address, a list of them, a STAC Item or a rioxarray DataArray, "
+            "A scene is a path or address, a list of them, a STAC Item or an xarray object, "
             f"not {type(source).__name__ if given else 'an empty list'}."
         )
     addresses = [path_or_url(entry) for entry in given]
@@ -75,13 +82,13 @@ def find_products(source: Any, mosaic: bool) -> tuple[list[Product], str]:
 def _products_in(addresses: list[str], mosaic: bool) -> list[Product]:
     files: list[str] = []
     rasters: list[str] = []
-    for address in addresses:
-        listed = _files_described_by(address) or list_files(address)
+    for address in map(_envi_data, addresses):
+        listed = None if _store_of(address) else _files_described_by(address) or list_files(address)
         files += [absolute(address)] if listed is None else listed
-        rasters += files[-1:] if listed is None else filter(is_imagery, listed)
+        rasters += files[-1:] if listed is None else _imagery_among(listed)
     rasters = list(dict.fromkeys(rasters))
     if not rasters:
-        raise SceneError(f"{_title(addresses)} holds no GeoTIFF, JPEG 2000 or VRT file.")
+        raise SceneError(f"{_title(addresses)} holds no GeoTIFF, JPEG 2000 or other raster.")
     if len(rasters) > MAX_FILES:
         raise SceneError(f"{_title(addresses)} holds over {MAX_FILES:,} rasters. Map it in parts.")
     neighbours = {*files, *local_neighbours(rasters)}
@@ -100,6 +107,7 @@ def _described(
     metadata = sorted(filter(_may_be_metadata, neighbours))
     for product in products:
         add_metadata(product, product.main_band.raster.address, metadata)
+        add_dimap(product)
     if len(products) == 1 and not products[0].in_one_file:
         products[0].name = title
     return products
@@ -110,27 +118,64 @@ def _group(rasters: Sequence[str], keep_stacks: bool) -> list[Product]:
     sets = band_sets(rasters)
     products = [Product(name, bands, _clues(main_band(bands).raster)) for name, bands in sets]
     if not sets:
-        return [_stack(FileRaster(address)) for address in rasters]
+        return [_stack(_open(address)) for address in rasters]
     used = {band.raster.address for _, bands in sets for band in bands}
     names = {address: file_name(address) for address in rasters if address not in used}
     stacks = (
-        _stack(FileRaster(address))
+        _stack(_open(address))
         for address, name in names.items()
         if keep_stacks and not (PREVIEW.search(name) or name.lower().endswith(PICTURES))
     )
     return products + [stack for stack in stacks if len(stack.bands) >= 3]
 
 
+def _open(address: str) -> Raster:
+    """xarray reads what has a variable for each band, and GDAL the rest."""
+    if store := _store_of(address):
+        from rsmap.scene.array_raster import open_store
+
+        return open_store(store)
+    return FileRaster(address)
+
+
+def _store_of(address: str) -> str | None:
+    """The NetCDF file or Zarr store at a local path."""
+    path = Path(ZARR_ROOT.sub("", address))
+    is_file = path.name.lower().endswith((*NETCDF_SUFFIXES, ".zarr.zip")) and path.is_file()
+    is_store = is_file or any((path / name).is_file() for name in ("zarr.json", ".zgroup"))
+    return str(path.absolute()) if is_local(address) and is_store else None
+
+
+def _envi_data(address: str) -> str:
+    """ENVI's header stands for the file that it describes."""
+    if not (is_local(address) and address.lower().endswith(".hdr")):
+        return address
+    beside = (address[:-4] + suffix for suffix in ("", ".img", ".dat", *ENVI_SUFFIXES))
+    return next((file for file in beside if Path(file).is_file()), address)
+
+
+def _imagery_among(files: list[str]) -> list[str]:
+    """NetCDF and Zarr beside other rasters are mostly other data, such as weather."""
+    rasters = list(filter(is_imagery, files))
+    others = [
+        file
+        for file in rasters
+        if not (file.lower().endswith(NETCDF_SUFFIXES) or ZARR_ROOT.search(file))
+    ]
+    return others or rasters
+
+
 def _stack(raster: Raster) -> Product:
-    return Product(raster.name, bands_of(raster), _clues(raster))
+    claim = claim_of(raster.header.tags)
+    return Product(raster.name, bands_of(raster), _clues(raster), offset_claim=claim)
 
 
 def _clues(raster: Raster) -> str:
-    """The file's name and tags. A folder counts only if it is named as a product is."""
-    path = shown(raster.address)
-    folders = re.findall(r"S2[A-D]_MSIL\w+", path)
-    tags = [raster.header.tags.get(tag, "") for tag in SENSOR_TAGS]
-    return " ".join([*folders, file_name(path), *tags])
+    """The file's tags, and then its name."""
+    path, tags = shown(raster.address), raster.header.tags
+    stated = [tags.get(tag, "") for tag in SENSOR_TAGS]
+    stated += ["HLS_PROCESSING_TIME"] * ("HLS_PROCESSING_TIME" in tags)
+    return " ".join(stated) + "\n" + " ".join([*PRODUCT_FOLDER.findall(path), file_name(path)])
 
 
 def _files_described_by(address: str) -> list[str] | None:
@@ -140,6 +185,8 @@ def _files_described_by(address: str) -> list[str] | None:
         return None
     if SAFE_METADATA.search(path.name):
         return list_files(str(path.parent))
+    if path.suffix == ".dim" and path.with_suffix(".data").is_dir():
+        return list_files(str(path.with_suffix(".data")))
     if LANDSAT_METADATA.search(path.name):
         prefix = LANDSAT_METADATA.sub("", path.name)
         return sorted(str(file) for file in path.parent.iterdir() if file.name.startswith(prefix))
@@ -154,12 +201,18 @@ def local_neighbours(rasters: list[str]) -> list[str]:
 
 
 def is_imagery(address: str) -> bool:
-    return file_name(address).lower().endswith(RASTER_SUFFIXES) and not NOT_IMAGERY.search(address)
+    name = file_name(address).lower()
+    if ZARR_ROOT.search(address) or name.endswith(NETCDF_SUFFIXES):
+        return is_local(address) and not NOT_IMAGERY.search(ZARR_ROOT.sub("", address))
+    is_raster = name.endswith((*RASTER_SUFFIXES, *ENVI_SUFFIXES))
+    if not is_raster and is_local(address) and (name.endswith(".dat") or "." not in name):
+        is_raster = any(Path(f"{base}.hdr").is_file() for base in (address, address[:-4]))
+    return is_raster and not NOT_IMAGERY.search(address)
 
 
 def _may_be_metadata(address: str) -> bool:
     name = file_name(address)
-    return not name.startswith(".") and bool(re.search(r"MT[DL][_.]|metadata|CLASSI|udm2", name))
+    return not name.startswith(".") and bool(re.search(r"MT[DL][_.]|metadata|CLASSI|_udm", name))
 
 
 def _is_instance(source: Any, module: str, name: str) -> bool:
@@ -174,13 +227,16 @@ def _title(addresses: list[str]) -> str:
 def stem_of(addresses: list[str]) -> str:
     """The file's or folder's name; for several files, what their names share, or their folder."""
     first = addresses[0] if is_remote(addresses[0]) else os.path.abspath(addresses[0])  # noqa: PTH100
+    first = ZARR_ROOT.sub("", first)
     name = file_name(first)
     if len(addresses) == 1 and (Path(first).exists() or not re.search(r"[*?\[]", name)):
         if SAFE_METADATA.search(name):
             name = Path(first).parent.name
-        endings = r"(\.SAFE|_MTL|\.tar)?(\.[a-z]\w{1,6})?$"
+        endings = r"(\.SAFE|_MTL|\.tar|\.zarr)?(\.[a-z]\w{1,6})?$"
         return safe_stem(
-            re.sub(r"\.SAFE$" if Path(first).is_dir() else endings, "", name, flags=re.I)
+            re.sub(
+                r"\.(SAFE|zarr|data)$" if Path(first).is_dir() else endings, "", name, flags=re.I
+            )
         )
     names = [re.split(r"[*?\[]", file_name(address))[0] for address in addresses]
     shared = os.path.commonprefix(names)  # noqa: RUF071 (names, not paths)
@@ -189,4 +245,4 @@ def stem_of(addresses: list[str]) -> str:
 
 
 def safe_stem(name: str) -> str:
-    return re.sub(r'[<>:"/\\|?*\x00-\x1f]', "_", name).strip(". ") or "scene"
+    return re.sub(r'[<>:"/\\|?*\x00-\x1f]', "_", printable(name)).strip(". ") or "scene"

@@ -15,8 +15,8 @@ from rsmap.io.urls import is_remote
 from rsmap.scene.enlarge import enlarged, is_coarser
 from rsmap.scene.optional_bands import RED_EDGE_AND_SWIR
 from rsmap.scene.pixel_sample import SATURATED, is_fill
+from rsmap.scene.quality import QUALITY_BANDS
 from rsmap.scene.raster import Band, Calibration, read_bands
-from rsmap.scene.sensors import QUALITY_BANDS
 
 VALID = 1
 

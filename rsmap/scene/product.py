@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
+from rsmap.scene.offset import Claim
 from rsmap.scene.raster import Band
 from rsmap.scene.sensors import band_key
 
@@ -22,11 +23,11 @@ class Product:
     """Safe to print."""
     bands: list[Band]
     clues: str = ""
-    """File names and tags that may name the sensor or the processing level."""
+    """Tags and names that may give the sensor or the processing level: the surest line first."""
     calibrated_by: str = ""
     original: bool = False
     """Sentinel-2's own JPEG 2000 files and metadata: slow to sample, and in no need of it."""
-    offset_said_removed: bool = False
+    offset_claim: Claim = ""
     acquired: datetime | None = None
     flags: list[Band] = field(default_factory=list)
     """Bands of a separate file of cloud and snow flags."""

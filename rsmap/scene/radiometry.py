@@ -15,20 +15,24 @@ from rsmap.core.errors import OptionError, SceneError
 from rsmap.core.options import Options
 from rsmap.core.scaling import Units
 from rsmap.scene.bands import BandChoice
+from rsmap.scene.offset import SHIFT, Sample, has_dark_leaves, is_shifted, is_taken_off
 from rsmap.scene.optional_bands import usable_bands
 from rsmap.scene.pixel_sample import sample_pixels
 from rsmap.scene.product import Finding, Product
 from rsmap.scene.raster import Band, Calibration
 from rsmap.scene.sensors import (
+    HLS,
     LANDSAT_LEVEL2,
     NAMED_SCALING,
     SENTINEL2_SHIFTED,
     TEN_THOUSANDTHS,
+    sentinel2_calibration,
 )
 
 PICTURE = Calibration(1 / 255)
 DARK = 0.09
 """Nearly every scene has pixels darker than this in some band; shifted Sentinel-2 has none."""
+NO_OFFSET = re.compile(rf"MSIL\w+_N0[0-3]\d\d_|{HLS.pattern}|ga_s2")
 SATELLITE_SIZES = 8, 42
 """Metres. Finer sensors deliver raw counts that pixels cannot tell from reflectance x 10000."""
 
@@ -50,11 +54,16 @@ def choose_radiometry(
             f"--offset must be from -1 to 1, not {options.offset:g}; it is a reflectance, such "
             "as -0.1."
         )
-    known = choice.roles | _dark_evidence(tiles, choice)
+    known = dict(choice.roles)
+    if any(_offset_is_open(tile, tile.bands[known["red"]]) for tile in tiles):
+        known |= _dark_evidence(tiles, choice)
     roles = [*RGB, *(role for role in known if role not in RGB)]
     places = [known[role] for role in roles]
     samples = [_sample(tile, places, len(tiles), options) for tile in tiles]
-    stated = [_stated(t, places, pixels, options) for t, pixels in zip(tiles, samples, strict=True)]
+    by_role = dict(zip(roles, places, strict=True))
+    stated = [
+        _stated(t, by_role, pixels, options) for t, pixels in zip(tiles, samples, strict=True)
+    ]
     if silent := [index for index, (calibrations, _) in enumerate(stated) if not calibrations]:
         pooled = np.concatenate([samples[index] for index in silent], axis=1)
         first = tiles[silent[0]]
@@ -74,20 +83,23 @@ def choose_radiometry(
                 reason += ", and --offset"
             _check_plausible(tile, pixels, calibrations, reason)
             value = "reflectance = " + "; ".join(dict.fromkeys(map(str, calibrations[:3])))
-        by_role = dict(zip(roles, calibrations, strict=True))
+        scalings = dict(zip(roles, calibrations, strict=True))
+        if not is_picture and options.offset is None:
+            _check_unstated_offset(tile, choice, dict(zip(roles, pixels, strict=True)), scalings)
         units: Units = "picture" if is_picture else "reflectance"
-        decided.append(Radiometry(by_role, Finding("scaling", value, reason), units))
+        decided.append(Radiometry(scalings, Finding("scaling", value, reason), units))
     return decided
 
 
+def _offset_is_open(product: Product, red: Band) -> bool:
+    return not product.original and (red.calibration is None or red.calibration.offset != 0)
+
+
 def _dark_evidence(tiles: Sequence[Product], choice: BandChoice) -> dict[str, int]:
-    """Bands that are dark enough to show an offset even under cloud, if one is in question."""
-    reds = [tile.bands[choice.roles["red"]] for tile in tiles]
-    pairs = list(zip(tiles, reds, strict=True))
-    if all(t.original or (red.calibration and not red.calibration.offset) for t, red in pairs):
-        return {}
+    """Bands that are dark enough to show an offset even under cloud."""
     found = {role: at for role, at in choice.others.items() if role in ("cirrus", "swir22")}
-    for tile, red in pairs:
+    for tile in tiles:
+        red = tile.bands[choice.roles["red"]]
         asked = {role: tile.bands[place] for role, place in found.items()}
         scaling = red.calibration or TEN_THOUSANDTHS
         usable = usable_bands(asked, red, scaling, red.raster.header.grid).bands
@@ -103,13 +115,16 @@ def _sample(product: Product, places: list[int], tiles: int, options: Options) -
 
 
 def _stated(
-    product: Product, places: list[int], pixels: np.ndarray, options: Options
+    product: Product, roles: dict[str, int], pixels: np.ndarray, options: Options
 ) -> tuple[list[Calibration], str]:
     """The scaling that the user or the metadata gives, if any."""
+    places, sample = list(roles.values()), dict(zip(roles, pixels, strict=True))
     calibrations, reason = _declared(product, places)
     is_rescaled = _is_8_bit(pixels) or (pixels.size and 0 < np.percentile(pixels, 99) < 2)
     if calibrations and is_rescaled and calibrations[0].scale * 255 < 0.05:
         calibrations = []  # it kept the name or tags of the product that it was made from
+    if calibrations and calibrations[0] == (1, 0) and not is_rescaled:
+        calibrations = []  # Earth Engine's arrays have a scale_factor that is the pixel size
     if options.scale is not None:
         if not calibrations:
             _check_no_offset(product, pixels, Calibration(options.scale), options)
@@ -118,15 +133,19 @@ def _stated(
     if (
         calibrations
         and options.offset is None
-        and _offset_is_gone(product, pixels, calibrations[0])
+        and _offset_is_gone(product, product.bands[places[0]], sample, calibrations[0])
     ):
         calibrations = [Calibration(c.scale) for c in calibrations]
-        reason += ", whose offset dark pixels show to be taken off already"
+        shown_by = "its flag shows" if product.offset_claim == "removed" else "dark pixels show"
+        reason += f", whose offset {shown_by} to be taken off already"
     return calibrations, reason
 
 
 def _declared(product: Product, places: list[int]) -> tuple[list[Calibration], str]:
     bands = [product.bands[place] for place in places]
+    # HLS has no offset, but keeps the processing baseline of the Sentinel-2 scene that it is from.
+    if HLS.search(product.clues) and bands[0].calibration in (None, SENTINEL2_SHIFTED):
+        return [TEN_THOUSANDTHS] * len(bands), "its name or tags, which are those of HLS"
     if red := bands[0].calibration:
         source = product.calibrated_by if bands[0].given_calibration else "the file's tags"
         return [band.calibration or red for band in bands], source
@@ -134,7 +153,7 @@ def _declared(product: Product, places: list[int]) -> tuple[list[Calibration], s
     for pattern, calibration, what in NAMED_SCALING:
         # A file that keeps a product's name in another type has been through other software.
         fits = dtype.kind != "f" and (dtype.itemsize == 1) == what.endswith("TCI")
-        if fits and re.search(pattern, f"{product.clues} {bands[0].name}"):
+        if fits and re.search(pattern, f"{product.clues} {bands[0].name}", re.S):
             return [calibration] * len(bands), f"its name, which is that of {what}"
     return [], ""
 
@@ -220,18 +239,51 @@ def _looks_like_ground(reflectance: np.ndarray) -> bool:
     return bool(np.mean(too_bright & coloured) < 0.03 and 0.015 < np.median(brightest) < 0.6)
 
 
-def _offset_is_gone(product: Product, pixels: np.ndarray, declared: Calibration) -> bool:
+def _offset_is_gone(product: Product, red: Band, sample: Sample, declared: Calibration) -> bool:
     """Some catalogues declare Sentinel-2's offset for files from which it was already taken."""
-    if not pixels.size or not np.allclose(declared, SENTINEL2_SHIFTED, rtol=1e-3, atol=0):
+    if not sample["red"].size or not np.allclose(declared, SENTINEL2_SHIFTED, rtol=1e-3, atol=0):
         return False
-    darkest = pixels.min(0) * declared.scale + declared.offset
-    if np.mean(darkest < -0.03) > 0.02:
-        return True
-    if np.mean(darkest < -0.02) < 0.005 and not product.offset_said_removed:
-        return False
+    scaled = {role: values * declared.scale for role, values in sample.items()}
+    stated_by_esa = red.header.states_offset or product.calibrated_by.startswith("MTD_")
+    if (is_gone := is_taken_off(scaled, product.offset_claim, stated_by_esa)) is None:
+        raise SceneError(
+            f"{product.name} declares an offset of -0.1, which may have been taken off already: "
+            "its pixels leave it in doubt. Pass --offset -0.1 to apply it, or --offset 0 not to."
+        )
+    return is_gone
+
+
+def _check_unstated_offset(
+    product: Product, choice: BandChoice, sample: Sample, calibrations: dict[str, Calibration]
+) -> None:
+    """A scale often survives other software where Sentinel-2's offset does not."""
+    red, band = calibrations["red"], product.bands[choice.roles["red"]]
+    header = band.raster.header
+    may_be_sentinel2 = choice.sensor == "sentinel2" or (
+        choice.sensor is None and max(header.grid.ground_size) > SATELLITE_SIZES[0]
+    )
+    never_had_one = (
+        product.offset_claim == "never"
+        or sentinel2_calibration(header.tags) == TEN_THOUSANDTHS
+        or NO_OFFSET.search(product.clues)
+    )
+    if red.offset or not may_be_sentinel2 or never_had_one or not sample["red"].size:
+        return
+    scaled = {role: values * calibrations[role].scale for role, values in sample.items()}
+    if has_dark_leaves({role: values + SHIFT for role, values in scaled.items()}):
+        raise SceneError(
+            f"Plants in {product.name} have reflectances below zero, as if Sentinel-2's offset "
+            "had been taken off twice. Pass --offset 0.1 to put it back, or --offset 0 not to."
+        )
+    if not is_shifted(scaled):
+        return
+    darker = [product.bands[at] for at in _dark_evidence([product], choice).values()]
+    pixels = sample_pixels([[band, *darker]])[1:]
+    if pixels.size and np.percentile(pixels, 1, axis=1).min() * red.scale < DARK:
+        return
     raise SceneError(
-        f"{product.name} declares an offset of -0.1, which may have been taken off already: its "
-        "dark pixels leave it in doubt. Pass --offset -0.1 to apply it, or --offset 0 not to."
+        f"{product.name} states no offset, but its plants and water are as bright as if 1000 had "
+        "been added. Pass --offset -0.1 for Sentinel-2 from baseline 04.00 on, else --offset 0."
     )
 
 

@@ -47,6 +47,9 @@ class BandHeader:
     """GDAL's colour interpretation: red, green, blue, nir, alpha and so on."""
     nodata: float | None = None
     calibration: Calibration | None = None
+    wavelength: float | None = None
+    states_offset: bool = False
+    """Sentinel-2's own element for the offset is among its tags."""
 
 
 @dataclass(frozen=True)
@@ -101,6 +104,13 @@ class Band:
     @property
     def nodata(self) -> float | None:
         return self.header.nodata if self.given_nodata is None else self.given_nodata
+
+
+def number_in(tag: object) -> float | None:
+    try:
+        return float(str(tag))
+    except ValueError:
+        return None
 
 
 def check_size(name: str, grid: Grid) -> None:

@@ -1,12 +1,10 @@
 """What is known about each sensor: its bands, its names, its scaling and its quality codes."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-import numpy as np
-
-from rsmap.core.choices import CLOUD, NODATA, RGB, SNOW
+from rsmap.core.choices import RGB
 from rsmap.scene.raster import Calibration
 
 
@@ -30,21 +28,22 @@ _LEVEL_1C = ("b1", "b2", "b3", "b4", "b5", "b6", "b7", "b8", "b8a", "b9", "b10",
 
 SENSORS = {
     "landsat4": Sensor("Landsat 4", r"\bLT0?4[_\d]|landsat[-_ ]?4\b", _TM),
-    "landsat5": Sensor("Landsat 5", r"\bLT0?5[_\d]|landsat[-_ ]?5\b", _TM),
-    "landsat7": Sensor("Landsat 7", r"\bLE0?7[_\d]|landsat[-_ ]?7\b", _TM),
-    "landsat8": Sensor("Landsat 8", r"\bL[CO]0?8[_\d]|landsat[-_ ]?8\b|\bHLS\.L30", _OLI),
-    "landsat9": Sensor("Landsat 9", r"\bL[CO]09_|landsat[-_ ]?9\b", _OLI),
+    "landsat5": Sensor("Landsat 5", r"\bLT0?5[_\d]|landsat[-_ ]?5\b|\bga_ls5", _TM),
+    "landsat7": Sensor("Landsat 7", r"\bLE0?7[_\d]|landsat[-_ ]?7\b|\bga_ls7", _TM),
+    "landsat8": Sensor("Landsat 8", r"\bL[CO]0?8[_\d]|landsat[-_ ]?8\b|\bHLS\.L30|\bga_ls8", _OLI),
+    "landsat9": Sensor("Landsat 9", r"\bL[CO]09_|landsat[-_ ]?9\b|\bga_ls9", _OLI),
     "sentinel2": Sensor(
         "Sentinel-2",
-        r"\bS2[A-D]_|sentinel[-_ ]?2|\bT\d\d[A-Z]{3}_\d{8}T\d{6}|\bHLS\.S30",
+        r"\bS2[A-D]_|sentinel[-_ ]?2|\bT\d\d[A-Z]{3}_\d{8}T\d{6}|\bHLS\.S30|\bga_s2|\bS2_MSI",
         _MSI | {"b11": "swir16", "b12": "swir22"},
         {13: _LEVEL_1C, 12: tuple(band for band in _LEVEL_1C if band != "b10")},
     ),
     "planetscope": Sensor(
         "PlanetScope",
-        r"_3B_(AnalyticMS|Visual)|planetscope",
+        r"_3B_(AnalyticMS|Visual)|planetscope|planet_medres",
         stacks={
             4: ("blue", "green", "red", "nir"),
+            5: ("blue", "green", "red", "nir", ""),  # a basemap, with alpha
             8: ("coastal", "blue", "green_i", "green", "yellow", "red", "rededge", "nir"),
         },
     ),
@@ -56,14 +55,24 @@ SENTINEL2_SHIFTED = Calibration(1e-4, -0.1)
 """Sentinel-2 from processing baseline 04.00 on."""
 LANDSAT_LEVEL2 = Calibration(2.75e-5, -0.2)
 
+LEVEL_2A_TCI = Calibration(0.25 / 254, -0.25 / 254)
+"""As Sen2Cor writes it. ESA's user guide gives 0.2 for 255, which its products do not bear out."""
+
+HLS = re.compile(r"(?<![A-Za-z])HLS(\.[SL]30|_PROCESSING_TIME)")
+DIGITAL_EARTH_AUSTRALIA = re.compile(r"(?<![a-z])(ga_(ls|s2)\w+_(nbart?|ard|oa)|nbart?)_")
+PRODUCT_FOLDER = re.compile(r"S2[A-D]_MSIL\w+|planet_medres_\w+")
+"""Any other folder's name says nothing of the scene in it."""
+
 # Scaling that the name of a file or band gives away: pattern, scaling, and what it is.
 NAMED_SCALING = (
     (r"MSIL1C.*TCI|\bT\d\d[A-Z]{3}_\d{8}T\d{6}_TCI\.", Calibration(0.3558 / 255), "a Level-1C TCI"),
-    (r"L2A.*TCI|_TCI_[126]0m", Calibration(0.2 / 255), "a Level-2A TCI"),
+    (r"L2A.*TCI|_TCI_[126]0m", LEVEL_2A_TCI, "a Level-2A TCI"),
     (r"MSIL(1C|2A)_\w+_N0[0-3]\d\d_", TEN_THOUSANDTHS, "Sentinel-2 before baseline 04.00"),
     (r"MSIL(1C|2A)_\w+_N0[4-9]\d\d_", SENTINEL2_SHIFTED, "Sentinel-2 from baseline 04.00 on"),
     (r"_L2S[PR]_\w+_02_|\bSR_B\d", LANDSAT_LEVEL2, "Landsat Collection 2 Level-2"),
     (r"AnalyticMS_SR", TEN_THOUSANDTHS, "PlanetScope surface reflectance"),
+    (r"planet_medres_normalized_analytic", TEN_THOUSANDTHS, "a NICFI basemap"),
+    (DIGITAL_EARTH_AUSTRALIA.pattern, TEN_THOUSANDTHS, "Digital Earth Australia's reflectance"),
 )
 
 SYNONYMS = {
@@ -77,96 +86,54 @@ SYNONYMS = {
 }
 
 
+# These are not in `band_key`, since weights files store its keys.
+COMMON_NAMES = {"n": "nir", "nir1": "nir", "nirbroad": "nir", "nirnarrow": "nir08"}
+ABOUT_A_BAND = re.compile(r"zenith|azimuth|footprint|^b_|^(defective|nodata|saturated)_", re.I)
+"""SNAP names layers of angles and flags after the band that they describe: view_zenith_B2."""
+
+
 def band_key(name: str) -> str:
     """One spelling for a band's name: `B04`, `b4`, `SR_B4` and `B04_10m` are all `b4`."""
     name = name.strip().lower()
-    if numbered := re.search(r"(?:^|[_\-. ])b0?(\d{1,2}a?)(?:$|[_\-., ])", name):
+    numbered = re.search(r"(?:^|[_\-. ])b0?(\d{1,2}a?)(?:$|[_\-., ])", name)
+    if numbered and not ABOUT_A_BAND.search(name):
         return f"b{numbered[1]}"
     word = re.sub(r"[^a-z0-9]", "", re.sub(r"_\d\dm$|\bband\b|\(.*\)", "", name))
     return SYNONYMS.get(word, word)
 
 
-def sensor_named_in(text: str) -> str | None:
-    text += " " + text.replace("_L", " L").replace("_S2", " S2")  # as in clip_LC08_...
-    found = (name for name, sensor in SENSORS.items() if re.search(sensor.pattern, text, re.I))
-    return next(found, None)
+def meaning_of(key: str, sensor: str | None) -> str:
+    """What the band with this key sees, as STAC's common names put it."""
+    numbered = SENSORS[sensor].roles if sensor else {}
+    plain = re.sub(r"^(nbart|nbar|sr|toa|boa)(?=red|green|blue|nir|swir)", "", key)
+    return numbered.get(key) or COMMON_NAMES.get(plain, plain)
 
 
-def sentinel2_calibration(tags: Mapping[str, str]) -> Calibration | None:
-    """Scaling from the elements of a product's metadata, which GDAL also gives as tags."""
+def sensor_named_in(clues: str) -> str | None:
+    """The first line that names a sensor decides."""
+    for line in clues.splitlines():
+        line += " " + re.sub(r"_(?=L|S2|HLS|ga_)", " ", line)  # as in clip_LC08_...
+        for name, sensor in SENSORS.items():
+            if re.search(sensor.pattern, line, re.I):
+                return name
+    return None
+
+
+def sentinel2_calibration(tags: Mapping[str, str], complete: bool = False) -> Calibration | None:
+    """Scaling from the elements of a product's metadata, which GDAL also gives as tags.
+
+    Sen2Cor on a user's computer writes baseline 99.99, whatever the offset. Then only `complete`
+    metadata shows that there is none.
+    """
     quantification = tags.get("BOA_QUANTIFICATION_VALUE") or tags.get("QUANTIFICATION_VALUE")
     shift = tags.get("BOA_ADD_OFFSET") or tags.get("RADIO_ADD_OFFSET")
-    baseline = tags.get("PROCESSING_BASELINE")
-    if shift is None and baseline is None:
+    if shift is None and "PROCESSING_BASELINE" not in tags:
         return None
     try:
+        baseline = 0.0 if shift else float(tags["PROCESSING_BASELINE"])
+        if baseline >= 99 and not complete:
+            return None
         steps = float(quantification or 1e4)
-        added = float(shift or (-1000 if float(baseline or 0) >= 4 else 0))
-        return Calibration(1 / steps, added / steps)
+        return Calibration(1 / steps, float(shift or -1000 * (4 <= baseline < 99)) / steps)
     except ValueError, ZeroDivisionError:
         return None
-
-
-Quality = Callable[[np.ndarray], dict[int, np.ndarray]]
-"""Turns a quality band into the pixels that are cloud, snow and nodata. Later entries win."""
-
-
-def scene_classification(codes: np.ndarray) -> dict[int, np.ndarray]:
-    cloud = (codes == 3) | ((codes >= 8) & (codes <= 10))
-    return {SNOW: codes == 11, CLOUD: cloud, NODATA: codes <= 1}
-
-
-def qa_pixel(bits: np.ndarray) -> dict[int, np.ndarray]:
-    """Landsat Collection 2: fill, dilated cloud, cirrus, cloud, shadow and snow, from bit 0 up."""
-    return {SNOW: bits & 0b100000 > 0, CLOUD: bits & 0b11110 > 0, NODATA: bits & 1 > 0}
-
-
-def bqa(bits: np.ndarray) -> dict[int, np.ndarray]:
-    """Older Landsat. Bits 14 and 15 are only ever set in products from before Collection 1.
-
-    Those have no shadow flag and no margin around cloud, so likely cloud counts too.
-    """
-
-    def high(first_bit: int) -> np.ndarray:
-        return (bits >> first_bit) & 3 == 3
-
-    oldest = bits >> 14 > 0
-    return {
-        SNOW: np.where(oldest, high(10), high(9)),
-        CLOUD: np.where(oldest, (bits >> 14 >= 2) | high(12), (bits & 16 > 0) | high(7) | high(11)),
-        NODATA: bits & 1 > 0,
-    }
-
-
-def fmask(bits: np.ndarray) -> dict[int, np.ndarray]:
-    """Harmonized Landsat Sentinel-2: cirrus, cloud, beside cloud, shadow and snow, from bit 0."""
-    return {SNOW: bits & 0b10000 > 0, CLOUD: bits & 0b1111 > 0, NODATA: bits == 255}
-
-
-def cloud_flag(values: np.ndarray) -> dict[int, np.ndarray]:
-    return {CLOUD: values == 1}
-
-
-def snow_flag(values: np.ndarray) -> dict[int, np.ndarray]:
-    return {SNOW: values == 1}
-
-
-def alpha(values: np.ndarray) -> dict[int, np.ndarray]:
-    return {NODATA: values == 0}
-
-
-QUALITY_BANDS: dict[str, Quality] = {
-    "scl": scene_classification,
-    "qa_pixel": qa_pixel,
-    "bqa": bqa,
-    "fmask": fmask,
-    "snowflag": snow_flag,
-    "cloudflag": cloud_flag,
-    "alpha": alpha,
-}
-
-# Files of flags, and the bands to use in them.
-FLAG_FILES = {
-    "MSK_CLASSI_B00": {2: "snow flag", 0: "cloud flag", 1: "cloud flag"},  # opaque, cirrus, snow
-    "_udm2": {1: "snow flag", 2: "cloud flag", 4: "cloud flag", 5: "cloud flag"},  # shadow, haze
-}

@@ -1,6 +1,7 @@
 """A STAC Item as a product."""
 
 import json
+import math
 import os
 import zlib
 from dataclasses import dataclass, replace
@@ -12,12 +13,20 @@ from urllib.parse import urljoin
 from rsmap.core.choices import RGB
 from rsmap.core.errors import SceneError
 from rsmap.io.storage import read_bytes
-from rsmap.io.urls import is_remote, shown
+from rsmap.io.urls import file_name, is_remote, shown
 from rsmap.scene.file_raster import FileRaster
+from rsmap.scene.offset import claim_of
 from rsmap.scene.optional_bands import OPTIONAL_BANDS
 from rsmap.scene.product import Product
+from rsmap.scene.quality import QUALITY_BANDS
 from rsmap.scene.raster import Band, Calibration, bands_of
-from rsmap.scene.sensors import QUALITY_BANDS, band_key, sentinel2_calibration
+from rsmap.scene.sensors import (
+    PRODUCT_FOLDER,
+    band_key,
+    meaning_of,
+    sensor_named_in,
+    sentinel2_calibration,
+)
 
 NOT_DATA = {"thumbnail", "overview", "metadata", "visual"}
 KNOWN_KEYS = {*RGB, *OPTIONAL_BANDS, *QUALITY_BANDS}
@@ -72,39 +81,52 @@ def _product(item: dict[str, Any], address: str, name: str) -> Product:
         if any(kind in asset.get("type", "tiff") for kind in ("tiff", "jp2"))
     }
     data = {k: a for k, a in rasters.items() if not NOT_DATA & {k, *a.get("roles", ())}} or rasters
-    bands: dict[str, Band] = {}
-    # Where a band is offered twice, the finer one wins, and then the GeoTIFF.
-    for key, asset in sorted(data.items(), key=lambda entry: _preference(*entry)):
-        raster = FileRaster(resolve(asset["href"], address))
-        listed = _band_fields(asset)
-        is_stack = len(listed) > 1 or len(data) == 1
-        for band in _stacked(raster, listed) if is_stack else [_single(raster, key, listed)]:
-            bands.setdefault(band_key(band.name) or f"{key} {band.index}", band)
+    names = [file_name(asset["href"]) for asset in data.values()]
+    folders = {f for asset in data.values() for f in PRODUCT_FOLDER.findall(shown(asset["href"]))}
+    lines = properties.get("platform"), f"{item['id']} {item.get('collection') or ''}"
+    clues = "\n".join([*filter(None, lines), " ".join([*sorted(folders), *names])])
+    bands = _bands(data, address, sensor_named_in(clues))
     if not bands:
         raise SceneError(f"{name} has no GeoTIFF or JPEG 2000 asset.")
     if by_baseline and data is not rasters:
-        bands = {
-            key: replace(band, given_calibration=band.given_calibration or by_baseline)
-            for key, band in bands.items()
-        }
+        bands = [replace(b, given_calibration=b.given_calibration or by_baseline) for b in bands]
     when = properties.get("datetime") or properties.get("start_datetime")
-    clues = [item["id"], item.get("collection"), properties.get("platform")]
     return Product(
         name,
-        list(bands.values()),
-        clues=" ".join([*filter(None, clues), *{band.raster.name for band in bands.values()}]),
+        bands,
+        clues,
         calibrated_by="the STAC Item",
-        offset_said_removed=bool(properties.get("earthsearch:boa_offset_applied")),
+        offset_claim=claim_of(properties, item.get("collection")),
         acquired=datetime.fromisoformat(when) if when else None,
     )
 
 
-def _single(raster: FileRaster, key: str, listed: list[dict[str, Any]]) -> Band:
-    """An asset of one band. Its file is not opened unless the band is used."""
-    fields = listed[0] if listed else {}
-    says_enough = band_key(key) in KNOWN_KEYS or band_key(key)[1:2].isdigit()
-    name = key if says_enough else _common_name(fields) or fields.get("name") or key
-    return _described(Band(raster, 0, name), fields)
+def _bands(assets: dict[str, Any], address: str, sensor: str | None) -> list[Band]:
+    """Where a band is offered twice, the finer one wins, and then the GeoTIFF."""
+
+    def meaning(name: str | None) -> str:
+        return meaning_of(band_key(name or ""), sensor)
+
+    fields = {key: _band_fields(asset) for key, asset in assets.items()}
+    alone = {meaning(_band_name(key, listed)) for key, listed in fields.items() if len(listed) < 2}
+    bands: dict[str, Band] = {}
+    for key in sorted(assets, key=lambda key: _preference(key, assets[key])):
+        raster, listed = FileRaster(resolve(assets[key]["href"], address)), fields[key]
+        if len(listed) < 2 and len(assets) > 1:  # its file is not opened unless the band is used
+            found = [_described(Band(raster, 0, _band_name(key, listed)), next(iter(listed), {}))]
+        elif len(assets) > 1 and {meaning(_band_name("", [f])) for f in listed} <= alone:
+            continue
+        else:
+            found = _stacked(raster, listed)
+        for band in found:
+            bands.setdefault(meaning(band.name) or f"{key} {band.index}", band)
+    return list(bands.values())
+
+
+def _band_name(key: str, listed: list[dict[str, Any]]) -> str:
+    fields, key = next(iter(listed), {}), key.removesuffix("-jp2")
+    says_enough = meaning_of(band_key(key), None) in KNOWN_KEYS or band_key(key)[1:2].isdigit()
+    return key if says_enough else _common_name(fields) or fields.get("name") or key
 
 
 def _stacked(raster: FileRaster, listed: list[dict[str, Any]]) -> list[Band]:
@@ -121,7 +143,7 @@ def _stacked(raster: FileRaster, listed: list[dict[str, Any]]) -> list[Band]:
 
 def _common_name(fields: dict[str, Any]) -> str | None:
     """Three of Sentinel-2's bands share `rededge`, so a number says more."""
-    is_numbered = band_key(fields.get("name") or "")[1:2].isdigit()
+    is_numbered = any(map(str.isdigit, fields.get("name") or ""))
     name = fields.get("common_name")
     return None if name == "rededge" and is_numbered else name
 
@@ -135,7 +157,14 @@ def _described(band: Band, fields: dict[str, Any]) -> Band:
 
 
 def _preference(key: str, asset: dict[str, Any]) -> tuple[float, bool, str]:
-    return asset.get("gsd", 0), "jp2" in asset.get("type", ""), key
+    """`gsd` comes last, since it is the sensor's resolution even in a resampled file."""
+    sizes = (
+        next(iter(_band_fields(asset)), {}).get("spatial_resolution"),
+        asset.get("raster:spatial_resolution"),
+        next(iter(asset.get("proj:transform") or ()), None),
+        asset.get("gsd"),
+    )
+    return abs(next(filter(None, sizes), math.inf)), "jp2" in asset.get("type", ""), key
 
 
 def _band_fields(asset: dict[str, Any]) -> list[dict[str, Any]]:

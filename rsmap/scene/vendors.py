@@ -12,10 +12,16 @@ from rsmap.io.urls import file_name, shown
 from rsmap.scene.file_raster import FileRaster
 from rsmap.scene.product import Product
 from rsmap.scene.raster import Band, Calibration
-from rsmap.scene.sensors import FLAG_FILES, LANDSAT_LEVEL2, band_key, sentinel2_calibration
+from rsmap.scene.sensors import LANDSAT_LEVEL2, band_key, sentinel2_calibration
 
 SAFE_METADATA = re.compile(r"MTD_MSIL(1C|2A)\.xml$", re.I)
 LANDSAT_METADATA = re.compile(r"MTL\.txt$", re.I)
+# Files of flags, and the bands to use in them.
+FLAG_FILES = {
+    "MSK_CLASSI_B00": {2: "snow flag", 0: "cloud flag", 1: "cloud flag"},  # opaque, cirrus, snow
+    "_udm2": {1: "snow flag", 2: "cloud flag", 4: "cloud flag", 5: "cloud flag"},  # shadow, haze
+    r"_udm[_.]": {0: "udm"},
+}
 
 
 def add_metadata(product: Product, address: str, neighbours: list[str]) -> None:
@@ -40,22 +46,25 @@ def add_metadata(product: Product, address: str, neighbours: list[str]) -> None:
             raise SceneError(
                 f"{shown(other)} is damaged ({error}). Download the product again."
             ) from error
+        if not other_name.lower().endswith((".tif", ".tiff", ".jp2")):
+            continue
+        image_name = re.sub(r"_udm2?(?=[_.])", "", other_name)
+        is_own = is_own_planet or (image_name == name and other_folder == folder)
+        is_own |= safe_root != folder and other.startswith(safe_root)
         for marker, flags in FLAG_FILES.items():
-            in_own_safe = safe_root != folder and other.startswith(safe_root)
-            is_raster = other_name.lower().endswith((".tif", ".jp2"))
-            if marker in other_name and is_raster and (is_own_planet or in_own_safe):
+            if is_own and re.search(marker, other_name) and len(flags) > len(product.flags):
                 raster = FileRaster(other)
                 product.flags = [Band(raster, index, flag) for index, flag in flags.items()]
 
 
 def _read_safe(product: Product, address: str) -> None:
-    product.clues += " Sentinel-2"
+    product.clues = f"Sentinel-2\n{product.clues}"
     if product.in_one_file:  # the true-colour picture, which has a scaling of its own
         return
     elements = ElementTree.fromstring(read_bytes(address)).iter()
     # The offset is listed for each band, and is the same for all.
     tags = {e.tag.rpartition("}")[2]: e.text.strip() for e in elements if e.text}
-    calibration = sentinel2_calibration(tags)
+    calibration = sentinel2_calibration(tags, complete=True)
     if calibration is None:
         raise ValueError("no processing baseline")
     _calibrate(product, address, [calibration] * len(product.bands))
@@ -66,7 +75,7 @@ def _read_safe(product: Product, address: str) -> None:
 def _read_landsat(product: Product, address: str) -> None:
     pairs = re.findall(r'(\w+)\s*=\s*"?([^"\r\n]*)', read_bytes(address).decode("latin-1"))
     fields = dict(reversed(pairs))  # a Level-2 file goes on to describe its Level-1 source
-    product.clues += " " + fields.get("SPACECRAFT_ID", "")
+    product.clues = f"{fields.get('SPACECRAFT_ID', '')}\n{product.clues}"
     if fields.get("SENSOR_ID") == "MSS":
         raise SceneError(f"{product.name} is from Landsat's MSS, which has no blue band.")
 
