@@ -42,7 +42,7 @@ class Entry:
 
     @property
     def name(self) -> str:
-        return shown_key(self.key)
+        return urls.printable(shown_key(self.key))
 
     @property
     def folder(self) -> str:

@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 COMPANIONS = (
     re.compile(r"(.*[/\\])(MTD_MSIL(1C|2A)\.xml|GRANULE[/\\].*CLASSI[^/\\]*)", re.I | re.S),
     re.compile(r"(.*)MTL\.txt", re.I | re.S),
-    re.compile(r"(.*_3B_)[^/\\]*(metadata[^/\\]*\.xml|udm2[^/\\]*)", re.I | re.S),
+    re.compile(r"(.*_3B_)[^/\\]*(metadata[^/\\]*\.xml|udm[^/\\]*)", re.I | re.S),
     re.compile(r"(.*)\.(aux\.xml|msk)", re.I | re.S),
     re.compile(
         r"(.*\.)(tfw|tifw|tiffw|jgw|jpgw|jpegw|pgw|pngw|j2w|jp2w|wld|prj|rpb|hdr)", re.I | re.S
@@ -106,6 +106,8 @@ def _are_bands(files: list[str]) -> bool:
 
 
 def _described_by(address: str) -> str | None:
+    if "_3B_" not in address and (mask := re.fullmatch(r"(.*)_udm2?\.tiff?", address, re.S)):
+        return f"{mask[1]}."
     return next((match[1] for kind in COMPANIONS if (match := kind.fullmatch(address))), None)
 
 

@@ -47,6 +47,11 @@ def shown(source: str) -> str:
     return without_secrets(source)
 
 
+def printable(name: str) -> str:
+    """Without the bytes of a file's name that are not UTF-8."""
+    return re.sub("[\ud800-\udfff]", "_", name)
+
+
 def file_name(source: str) -> str:
     path = unquote(urlsplit(shown(source)).path) if is_http(source) else shown(source)
     return re.split(r"[/\\]", path.rstrip("/\\"))[-1]

@@ -15,8 +15,8 @@ from rsmap.core.errors import SceneError
 from rsmap.core.grid import Box, Grid
 from rsmap.core.options import Options
 from rsmap.core.scaling import Scaling, Units, holds_zero
+from rsmap.io.urls import printable
 from rsmap.scene.bands import BandChoice, choose_bands
-from rsmap.scene.file_raster import printable
 from rsmap.scene.find import find_products
 from rsmap.scene.numbers import check_like_training, choose_numbered_bands, read_as_numbers
 from rsmap.scene.optional_bands import Usable, covers, usable_bands

@@ -11,8 +11,8 @@ import xarray as xr
 
 from rsmap.core.errors import SceneError
 from rsmap.core.grid import Box, Grid
+from rsmap.io.urls import printable
 from rsmap.scene.array_grid import Array, Axes, axes_of, grid_of
-from rsmap.scene.file_raster import printable
 from rsmap.scene.raster import BandHeader, Calibration, Header, Raster, check_size, number_in
 from rsmap.scene.sensors import sentinel2_calibration
 

@@ -45,7 +45,7 @@ class FileRaster(Raster):
         self._tolerance = tolerance  # in pixels, when it is warped to another grid
         self._expand_palette = expand_palette
         self.address = urls.absolute(address)
-        self.name = printable(urls.shown(address))
+        self.name = urls.printable(urls.shown(address))
         self._token = uuid.uuid4().hex  # a file that is written again gets a new handle
 
     @cached_property
@@ -205,12 +205,7 @@ def close_files() -> None:
 
 def _encodable(path: str) -> str:
     """rasterio takes only UTF-8 names. This file system of GDAL's takes any bytes, quoted."""
-    return path if printable(path) == path else f"/vsicached?file={quote(os.fsencode(path))}"
-
-
-def printable(name: str) -> str:
-    """Without the bytes of a file's name that are not UTF-8."""
-    return re.sub("[\\ud800-\\udfff]", "_", name)
+    return path if urls.printable(path) == path else f"/vsicached?file={quote(os.fsencode(path))}"
 
 
 def _warp(file: Any, grid: Grid, tolerance: float) -> WarpedVRT:

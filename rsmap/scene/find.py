@@ -10,9 +10,9 @@ from typing import Any
 
 from rsmap.core.errors import SceneError
 from rsmap.io.storage import list_files
-from rsmap.io.urls import absolute, file_name, is_local, is_remote, path_or_url, shown
+from rsmap.io.urls import absolute, file_name, is_local, is_remote, path_or_url, printable, shown
 from rsmap.scene.band_files import band_sets
-from rsmap.scene.file_raster import UNREADABLE, FileRaster, printable
+from rsmap.scene.file_raster import UNREADABLE, FileRaster
 from rsmap.scene.offset import claim_of
 from rsmap.scene.product import Product, main_band
 from rsmap.scene.raster import Raster, bands_of
@@ -29,7 +29,7 @@ ENVI_SUFFIXES = ".bsq", ".bil", ".bip"
 ZARR_ROOT = re.compile(r"(?<=\.zarr)[/\\](zarr\.json|\.zgroup)$", re.I)
 """Among a folder's files, this one stands for a whole store."""
 NOT_IMAGERY = re.compile(
-    r"QI_DATA|__MACOSX|[/\\]\.rsmap-|[/\\]\.[^/\\]*$|_(landcover|confidence)\.tif$"
+    r"QI_DATA|tie_point_grids|__MACOSX|[/\\]\.rsmap-|[/\\]\.[^/\\]*$|_(landcover|confidence)\.tif$"
     r"|(_udm2?[_.]|_thumb_|_ST_B\d+\.)[^/\\]*$",
     re.I,
 )
@@ -50,7 +50,8 @@ class Listed:
 def find_products(source: Any, mosaic: bool) -> tuple[list[Product], str]:
     """The products in `source`, one unless it is a mosaic, and a stem for naming the results."""
     if isinstance(source, Listed):
-        return _described(source.name, source.rasters, source.metadata, mosaic), source.stem
+        rasters = [file for given in source.rasters for file in _dimap_bands(given) or [given]]
+        return _described(source.name, rasters, source.metadata, mosaic), source.stem
     if isinstance(source, PackedItem):
         return [source.product()], source.stem
     if _is_instance(source, "xarray", "DataArray") or _is_instance(source, "xarray", "Dataset"):
@@ -185,12 +186,17 @@ def _files_described_by(address: str) -> list[str] | None:
         return None
     if SAFE_METADATA.search(path.name):
         return list_files(str(path.parent))
-    if path.suffix == ".dim" and path.with_suffix(".data").is_dir():
-        return list_files(str(path.with_suffix(".data")))
     if LANDSAT_METADATA.search(path.name):
         prefix = LANDSAT_METADATA.sub("", path.name)
         return sorted(str(file) for file in path.parent.iterdir() if file.name.startswith(prefix))
-    return None
+    return _dimap_bands(address) or None
+
+
+def _dimap_bands(address: str) -> list[str]:
+    """Those in the folder that SNAP writes beside a .dim file."""
+    if not (is_local(address) and address.endswith(".dim")):
+        return []
+    return sorted(map(str, Path(address).absolute().with_suffix(".data").glob("*.img")))
 
 
 def local_neighbours(rasters: list[str]) -> list[str]:

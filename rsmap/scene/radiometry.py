@@ -267,7 +267,8 @@ def _check_unstated_offset(
         or sentinel2_calibration(header.tags) == TEN_THOUSANDTHS
         or NO_OFFSET.search(product.clues)
     )
-    if red.offset or not may_be_sentinel2 or never_had_one or not sample["red"].size:
+    is_plain = not red.offset and np.isclose(red.scale, (TEN_THOUSANDTHS.scale, 1)).any()
+    if not (is_plain and may_be_sentinel2 and sample["red"].size) or never_had_one:
         return
     scaled = {role: values * calibrations[role].scale for role, values in sample.items()}
     if has_dark_leaves({role: values + SHIFT for role, values in scaled.items()}):

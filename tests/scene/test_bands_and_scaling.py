@@ -79,6 +79,7 @@ def test_an_offset_in_doubt_asks_for_the_option(map_of, truth, expected):
     with pytest.raises(SceneError, match=r"--offset -0\.1"):
         map_of(write_raster("untagged.tif", pixels))
     assert np.array_equal(map_of("untagged.tif", offset=-0.1), expected)
+    pixels = counts(np.full_like(truth, FIELD)) + 1000  # no plants to tell by
     pixels[:, :3] = 600
     with pytest.raises(SceneError, match="--offset 0"):
         map_of(write_raster("tagged.tif", pixels, scale=1e-4, offset=-0.1))

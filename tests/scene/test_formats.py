@@ -12,7 +12,6 @@ import rasterio
 import rasterio.shutil
 import rioxarray
 import tifffile
-import xarray as xr
 from affine import Affine
 from helpers import CORNER, UTM, counts, write_raster
 from products import BANDS, CLOUDY
@@ -32,7 +31,8 @@ def stored(truth):
 
 @pytest.fixture
 def array(stored):
-    return rioxarray.open_rasterio(write_raster("plain.tif", stored, names=BANDS)).load()
+    with rioxarray.open_rasterio(write_raster("plain.tif", stored, names=BANDS)) as file:
+        return file.load()
 
 
 @pytest.fixture
@@ -187,7 +187,7 @@ def is_cloudy(source):
     return np.array_equal(scene.read(RGB, scene.grid.box).state == CLOUD, CLOUDY)
 
 
-def test_snaps_beam_dimap(check, stored):
+def test_snaps_beam_dimap(check, batch, stored):
     document, planes = snap_product(stored)
     for name, plane in zip(SNAP_BANDS, planes, strict=True):
         envi(f"subset.data/{name}.img", plane)
@@ -195,6 +195,7 @@ def test_snaps_beam_dimap(check, stored):
     for source in ("subset.dim", "subset.data"):
         assert check(source).stem == "subset"
         assert is_cloudy(source)
+        assert [row.status for row in batch(source, output=f"{source}.out").rows] == ["done"]
 
 
 def test_snaps_geotiff(check, stored):

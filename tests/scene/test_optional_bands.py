@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from affine import Affine
 from helpers import CORNER, landscape, write_raster
+from products import JP2, safe_product
 
 from rsmap.core.choices import RGB, SNOW
 from rsmap.core.errors import SceneError
@@ -106,6 +107,14 @@ def test_a_faulty_optional_band_is_left_out(fault, name):
     scene, role = opened("tile"), NINE[NUMBERS.index(name)]
     assert set(NINE) - set(scene.roles) == {role}
     assert [f.value for f in scene.findings if f.topic == "left out"] == [role]
+
+
+def test_a_safe_product_gives_its_20_m_bands_with_its_offset(truth):
+    root = safe_product(truth, "2A", "05.00")
+    [folder] = root.rglob("R20m")
+    flat, grid = np.full((150, 200), 2500, np.uint16), CORNER @ Affine.scale(2)
+    write_raster(folder / "T32UNV_20170601T102019_B11_20m.jp2", flat, transform=grid, **JP2)
+    assert np.allclose(values(opened(root, clouds="off"), ["swir16"]), 0.15)
 
 
 def test_an_items_red_edge_assets_are_told_apart():

@@ -201,6 +201,13 @@ def test_a_planet_composite_has_its_own_mask_and_no_other(land, ending, cloud):
     assert (pixels("other.tif", scale=1e-4).state == VALID).all()
 
 
+def test_a_batch_uses_a_composites_mask(batch, land):
+    write_raster("order/composite.tif", land, names=RGBN, scale=1e-4)
+    write_raster("order/composite_udm2.tif", np.stack([CLOUDY] * 8).astype("u1"))
+    [row] = batch("order").rows
+    assert row.record.hectares[CLOUD] == pytest.approx(CLOUDY.sum() / 100, rel=0.01)
+
+
 def test_a_nicfi_basemap(land):
     name, stored = "planet_medres_normalized_analytic_2023-06_mosaic", land[[2, 1, 0, 3]]
     assert reads_as(write_raster(f"{name}.tif", stored, names="BGRN", transform=FINE), land)
