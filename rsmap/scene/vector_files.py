@@ -71,7 +71,7 @@ def _crs_of(layer: Layer, given: pyproj.CRS | None) -> pyproj.CRS:
             log.warning("%s states its CRS, %s, so --crs is not used.", layer.name, stated.name)
         return stated
     if given is None:
-        cause = "has coordinates that are not degrees" if is_false else "has no CRS"
+        cause = "is not in longitude, then latitude" if is_false else "has no CRS"
         raise OptionError(f"{layer.name} {cause}. Pass its CRS, as in --crs EPSG:32633.")
     return given
 
