@@ -41,7 +41,8 @@ def sample(
         raise OptionError(
             f"-o must end in .gpkg, which holds the form to fill in, not {path.name}."
         )
-    if path.is_file() and path.stat().st_size and (not _is_sample(path) or _is_filled_in(path)):
+    is_taken = path.is_file() and path.stat().st_size
+    if is_taken and (not _is_sample(path) or _is_filled_in(path, mapped)):
         raise OptionError(
             f"{path} has been filled in or is not a sample, so --overwrite leaves it. Change -o."
         )

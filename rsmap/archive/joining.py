@@ -5,6 +5,8 @@ import time
 from collections import defaultdict
 from collections.abc import Mapping
 
+import numpy as np
+
 from rsmap.archive import results, unmapped
 from rsmap.archive.destination import Destination
 from rsmap.archive.entry import digest
@@ -15,10 +17,13 @@ from rsmap.archive.results import Found
 from rsmap.archive.settings import Settings
 from rsmap.core.choices import Progress
 from rsmap.inference.store import Store
+from rsmap.io.scratch import temporary_folder
 from rsmap.models.weights.registry import NAMES
+from rsmap.scene.file_raster import close_files
 
 log = logging.getLogger(__name__)
 
+LAYERS = "landcover.tif", "confidence.tif"
 LAYOUT = 2
 """Of a mosaic's files. One that was made with another is made again."""
 
@@ -35,12 +40,8 @@ def join_maps(
     versions: dict[object, list[str | None]] = defaultdict(list)
     for folder, (record, edits) in sorted(scenes.items()):
         if record:
-            rasters = [record.file(layer) for layer in ("landcover.tif", "confidence.tif")]
-            landcover, confidence = (destination.address(folder, name) for name in rasters)
-            reasons = destination.address(folder, unmapped.FILE)
-            has_reasons = unmapped.FILE in record.files
-            member = Member(record, landcover, confidence, reasons if has_reasons else None)
-            members[record.classes].append(member)
+            rasters = [record.file(layer) for layer in LAYERS]
+            members[record.classes].append(_member(destination, folder, record))
             versions[record.classes] += [folder, record.fingerprint, *map(edits.get, rasters)]
     mosaics = {}
     for classes, own in members.items():
@@ -80,3 +81,19 @@ def join_maps(
             )
             mosaics[folder] = results.publish(destination, staged, folder, record)
     return mosaics
+
+
+def measure_edited(destination: Destination, folder: str, record: Record) -> list[float]:
+    """Hectares by code of a map that the user has changed, as a mosaic of it alone counts them."""
+    member = _member(destination, folder, record.model_copy(update={"min_area": 0}))
+    with temporary_folder() as scratch:
+        alone = Mosaic([member], None, Store(scratch))
+        hectares = sum(alone.measure(index).hectares for index in alone.tiles)
+    close_files()  # Windows cannot move a folder that has an open file
+    return np.asarray(hectares).tolist()
+
+
+def _member(destination: Destination, folder: str, record: Record) -> Member:
+    landcover, confidence = (destination.address(folder, record.file(name)) for name in LAYERS)
+    reasons = destination.address(folder, unmapped.FILE) if unmapped.FILE in record.files else None
+    return Member(record, landcover, confidence, reasons)

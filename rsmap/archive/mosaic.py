@@ -139,7 +139,7 @@ def _direction(grid: Grid) -> tuple[float, float, float]:
     )
 
 
-def _reach(directions: np.ndarray, centre: Sequence[float]) -> float:
+def _reach(directions: np.ndarray, centre: Sequence[float] | np.ndarray) -> float:
     """Metres to the farthest."""
     return EARTH_RADIUS * np.arccos((directions @ centre).min().clip(-1, 1))
 

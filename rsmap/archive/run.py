@@ -16,7 +16,7 @@ from rsmap.archive.entry import Entry
 from rsmap.archive.failures import Faults
 from rsmap.archive.filters import Filters
 from rsmap.archive.job_file import with_job_file
-from rsmap.archive.joining import join_maps
+from rsmap.archive.joining import join_maps, measure_edited
 from rsmap.archive.record import Record
 from rsmap.archive.results import CATALOGUE, Found
 from rsmap.archive.scenes import Mapper, Task, plan_scene
@@ -209,6 +209,11 @@ def _survey(
             rows[folder] = Row(record.scene, "withdrawn", folder, "Its source no longer holds it.")
         else:
             rows[folder] = Row(record.scene, "earlier", folder, record=record)
+    for folder, row in rows.items():
+        if row.record and row.record.landcover in found[folder].edits:
+            rows[folder] = row._replace(
+                edited_hectares=measure_edited(destination, folder, row.record)
+            )
     return Survey(found, rows, tasks, faults.stopped)
 
 

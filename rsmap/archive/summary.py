@@ -32,6 +32,8 @@ class Row(NamedTuple):
     is_new: bool = False
     """It was mapped in this run."""
     planned_chips: int | None = None
+    edited_hectares: Sequence[float] | None = None
+    """By code, if its map is no longer the one that the record is of."""
 
     def cells(self) -> dict[str, Any]:
         cells: dict[str, Any] = {"scene": self.scene, "status": self.status, "cause": self.cause}
@@ -40,7 +42,7 @@ class Row(NamedTuple):
             cells |= {"seconds": record.seconds, "chips": record.chips}
             cells |= {"acquired": record.acquired, "weights": record.weights}
             cells["warning"] = " ".join(record.warnings)
-            for area in areas_of(record):
+            for area in areas_of(record, self.edited_hectares):
                 is_taken = not area.class_id and f"{area.class_name}_ha" in cells
                 cells[f"{'masked_' * is_taken}{area.class_name}_ha"] = area.area_ha
         return cells
@@ -86,8 +88,8 @@ class Archive:
         return pandas.DataFrame(rows, columns=["mosaic", *Area._fields])
 
 
-def areas_of(record: Record) -> list[Area]:
-    hectares = [record.hectares.get(code, 0.0) for code in range(256)]
+def areas_of(record: Record, hectares: Sequence[float] | None = None) -> list[Area]:
+    hectares = hectares or [record.hectares.get(code, 0.0) for code in range(256)]
     return area_rows(record.classes, hectares)
 
 

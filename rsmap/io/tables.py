@@ -180,7 +180,7 @@ def _sheets(path: str, wanted: str) -> dict[str, list[tuple[int, list[str]]]]:
     for title, (facts, lines, _, columns) in sheets.items():
         # GDAL may have taken the first row for the fields' names, and else makes them up.
         rows = [[re.sub(r"^Field\d+$", "", field) for field in facts["fields"]]]
-        rows += zip(*columns, strict=True)
+        rows += map(list, zip(*columns, strict=True))
         cells = [[(cell or "").strip() for cell in row] for row in rows]
         found[title] = [*zip([0, *lines.tolist()], cells, strict=False), (len(cells) + 1, [])]
     return found

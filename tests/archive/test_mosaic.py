@@ -140,6 +140,18 @@ def test_the_table_has_the_cloud_and_nodata_that_no_scene_sees_through(batch):
     assert mosaic_table(inside) == {"forest": 30, "cloud": 20, "snow": 10, "nodata": 10}
 
 
+def test_the_figures_of_an_edited_map_are_those_after_the_edit(batch):
+    cloudy_scene("in/a.tif", [CLEAR, CLEAR, CLOUD, CLOUD, EMPTY])
+    batch("in")
+    (path,) = Path("out").glob("a-*/a_landcover.tif")
+    with rasterio.open(path, "r+", IGNORE_COG_LAYOUT_BREAK="YES") as file:
+        file.write(np.full((1, 100, 20), TOWN, np.uint8), window=((0, 100), (10, 30)))
+    archive = batch("in")
+    expected = {"forest": 10, "town": 20, "cloud": 10, "nodata": 10}
+    assert mosaic_table(archive) == expected
+    assert {name: round(archive.summary()[f"{name}_ha"][0]) for name in expected} == expected
+
+
 def test_the_corners_around_a_turned_scene_are_not_nodata(batch):
     cloudy_scene("in/a.tif", [CLEAR] * 5)
     turned = shifted(2) @ Affine.rotation(30)
