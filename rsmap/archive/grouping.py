@@ -18,7 +18,7 @@ from rsmap.core.grid import Box
 from rsmap.io.urls import file_name, is_remote, shown
 from rsmap.scene.band_files import named_sets
 from rsmap.scene.file_raster import FileRaster
-from rsmap.scene.find import NOT_IMAGERY, PICTURES, PREVIEW, Listed, stem_of
+from rsmap.scene.find import NOT_IMAGERY, PICTURES, PREVIEW, ZARR_ROOT, Listed, stem_of
 from rsmap.scene.raster import Header
 
 log = logging.getLogger(__name__)
@@ -113,7 +113,7 @@ def _described_by(address: str) -> str | None:
 
 def _without_layers(rasters: list[str]) -> list[str]:
     """A name such as a map's, a mask's or a thumbnail's only raises the question."""
-    doubtful = [address for address in rasters if NOT_IMAGERY.search(address)]
+    doubtful = [address for address in rasters if NOT_IMAGERY.search(ZARR_ROOT.sub("", address))]
     with ThreadPoolExecutor(OPENERS) as pool:
         answers = zip(doubtful, pool.map(_is_layer, doubtful), strict=True)
         layers = {address for address, is_layer in answers if is_layer}

@@ -18,7 +18,13 @@ from rsmap.core.errors import OptionError, SceneError
 from rsmap.io import urls
 from rsmap.io.s3 import is_s3_folder
 from rsmap.io.storage import list_files, list_s3
-from rsmap.scene.find import RASTER_SUFFIXES, local_neighbours, stem_of
+from rsmap.scene.find import (
+    RASTER_SUFFIXES,
+    ZARR_ROOT,
+    has_raster_format,
+    local_neighbours,
+    stem_of,
+)
 from rsmap.scene.vendors import LANDSAT_METADATA, SAFE_METADATA
 
 MAX_SCENES = 200_000
@@ -202,8 +208,8 @@ def _is_scene_file(address: str) -> bool:
 
 def _is_raster(address: str) -> bool:
     """Whether it is a scene is for `group_files` to say, which looks inside where it must."""
-    name = urls.file_name(address) if urls.is_http(address) else address
-    return name.lower().endswith(RASTER_SUFFIXES) and not HIDDEN.search(address)
+    is_raster = has_raster_format(address) or address.lower().endswith(RASTER_SUFFIXES)  # after a ?
+    return is_raster and not HIDDEN.search(ZARR_ROOT.sub("", address))
 
 
 def _is_pattern(address: str) -> bool:

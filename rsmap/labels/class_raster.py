@@ -2,12 +2,16 @@
 
 import logging
 import os
+import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+import rasterio
+from rasterio.errors import NotGeoreferencedWarning, RasterioError
 
 from rsmap.core.choices import LEGEND_TAG, MAX_CLASSES
 from rsmap.core.errors import LabelError
@@ -20,6 +24,7 @@ from rsmap.labels.legend_file import Entry
 from rsmap.labels.stored_legends import raster_entries
 from rsmap.scene.aoi import is_raster, outline_on
 from rsmap.scene.file_raster import FileRaster
+from rsmap.scene.find import NETCDF_SUFFIXES, envi_data
 from rsmap.scene.pixel_sample import is_fill
 
 log = logging.getLogger(__name__)
@@ -99,7 +104,7 @@ def open_classes(
         if len(maps) != 1:
             raise LabelError(f"{source} holds {len(maps)} maps from rsmap. Give one map's file.")
         source = maps[0]
-    raster = FileRaster(path_or_url(source), expand_palette=False)
+    raster = FileRaster(_raster_in(path_or_url(source)), expand_palette=False)
     header = raster.header
     if len(header.bands) > 1 or header.bands[0].name == "confidence":
         raise LabelError(f"{raster.name} is not a map, which has one band of class codes.")
@@ -119,6 +124,25 @@ def open_classes(
     absent = [e.name for e in own if e.value not in counts and e.name != e.value and not legend]
     places = {int(value): code for value, code in codes.items()}
     return ClassRaster(raster, grid, classes, places, (0, *unlabelled), tuple(absent))
+
+
+def _raster_in(source: str) -> str:
+    """An ENVI header stands for its data, and NetCDF for its one variable that names classes."""
+    if not (source.lower().endswith(NETCDF_SUFFIXES) and Path(source).is_file()):
+        return envi_data(source)
+    with (
+        suppress(RasterioError),
+        warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning),
+        rasterio.open(source) as file,
+    ):
+        named = [variable for variable in file.subdatasets if _names_classes(variable)]
+        return named[0] if len(named) == 1 else source
+    return source
+
+
+def _names_classes(variable: str) -> bool:
+    with rasterio.open(variable) as file:
+        return "flag_meanings" in file.tags(1)
 
 
 def _unlabelled(

@@ -23,7 +23,7 @@ from rsmap.io.gdal import read_with_gdal
 from rsmap.io.urls import file_name, path_or_url, shown
 from rsmap.scene import vector_files
 from rsmap.scene.file_raster import FileRaster
-from rsmap.scene.find import RASTER_SUFFIXES
+from rsmap.scene.find import RASTER_SUFFIXES, envi_data
 from rsmap.scene.vector_files import NotALayerError, read_layer
 from rsmap.scene.vector_layers import bare_crs, known_crs, place
 
@@ -77,7 +77,7 @@ def is_raster(source: Any) -> bool:
     """By its name where that tells, and else by whether GDAL opens it as one."""
     if not isinstance(source, str | os.PathLike):
         return False
-    name = file_name(url := path_or_url(source)).lower()
+    name = file_name(url := envi_data(path_or_url(source))).lower()
     if name.endswith((*vector_files.SUFFIXES, *tables.SUFFIXES, ".json", ".zip", ".parquet")):
         return False
     if name.endswith(RASTER_SUFFIXES):
@@ -103,7 +103,7 @@ def read_mask(
 ) -> Shapes | RasterMask:
     """`crs` is for shapes that state none."""
     if not BOUNDS.fullmatch(mask if isinstance(mask, str) else "") and is_raster(mask):
-        raster = FileRaster(path_or_url(mask), expand_palette=False)
+        raster = FileRaster(envi_data(path_or_url(mask)), expand_palette=False)
         if len(raster.header.bands) > 1:
             raise OptionError(f"{option} {raster.name} has several bands; a mask has one.")
         if raster.header.grid.footprint_in(grid).clip(grid.box).empty:

@@ -83,7 +83,7 @@ def find_products(source: Any, mosaic: bool) -> tuple[list[Product], str]:
 def _products_in(addresses: list[str], mosaic: bool) -> list[Product]:
     files: list[str] = []
     rasters: list[str] = []
-    for address in map(_envi_data, addresses):
+    for address in map(envi_data, addresses):
         listed = None if _store_of(address) else _files_described_by(address) or list_files(address)
         files += [absolute(address)] if listed is None else listed
         rasters += files[-1:] if listed is None else _imagery_among(listed)
@@ -147,7 +147,7 @@ def _store_of(address: str) -> str | None:
     return str(path.absolute()) if is_local(address) and is_store else None
 
 
-def _envi_data(address: str) -> str:
+def envi_data(address: str) -> str:
     """ENVI's header stands for the file that it describes."""
     if not (is_local(address) and address.lower().endswith(".hdr")):
         return address
@@ -207,13 +207,17 @@ def local_neighbours(rasters: list[str]) -> list[str]:
 
 
 def is_imagery(address: str) -> bool:
+    return has_raster_format(address) and not NOT_IMAGERY.search(ZARR_ROOT.sub("", address))
+
+
+def has_raster_format(address: str) -> bool:
     name = file_name(address).lower()
     if ZARR_ROOT.search(address) or name.endswith(NETCDF_SUFFIXES):
-        return is_local(address) and not NOT_IMAGERY.search(ZARR_ROOT.sub("", address))
+        return is_local(address)
     is_raster = name.endswith((*RASTER_SUFFIXES, *ENVI_SUFFIXES))
     if not is_raster and is_local(address) and (name.endswith(".dat") or "." not in name):
         is_raster = any(Path(f"{base}.hdr").is_file() for base in (address, address[:-4]))
-    return is_raster and not NOT_IMAGERY.search(address)
+    return is_raster
 
 
 def _may_be_metadata(address: str) -> bool:

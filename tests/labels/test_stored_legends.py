@@ -7,8 +7,10 @@ import pandas
 import pyogrio
 import pytest
 import rasterio.shutil
+import rioxarray
 import shapely
-from helpers import CORNER, layer, saved_map, write_raster
+import xarray
+from helpers import CORNER, UTM, layer, saved_map, write_raster
 
 import rsmap
 from rsmap.labels.class_raster import open_classes
@@ -49,7 +51,7 @@ def esri_attribute_table():
 def envi_header():
     rasterio.shutil.copy(category_names(), "m.dat", "ENVI")
     Path("m.dat.aux.xml").unlink(missing_ok=True)
-    return "m.dat"
+    return "m.hdr"
 
 
 def cf_flags():
@@ -61,6 +63,15 @@ def netcdf_flags():
     with rasterio.open(write_raster("m.tif", CODES), "r+") as file:
         file.update_tags(1, flag_values="{0,1,2,3}", flag_meanings="water bare_soil trees snow")
     rasterio.shutil.copy("m.tif", "m.nc", "netCDF")
+    return "m.nc"
+
+
+def xarray_dataset():
+    with rioxarray.open_rasterio(write_raster("m.tif", CODES)) as opened:
+        cover = opened[0].drop_attrs(deep=False)
+        flags = {"flag_values": np.uint8(range(4)), "flag_meanings": "water bare_soil trees snow"}
+        both = xarray.Dataset({"quality": cover * 2, "cover": cover.assign_attrs(flags)})
+        both.rio.write_crs(UTM).rio.write_coordinate_system().to_netcdf("m.nc")
     return "m.nc"
 
 
@@ -86,6 +97,7 @@ def hectares(path):
         envi_header,
         cf_flags,
         netcdf_flags,
+        xarray_dataset,
         qgis_style,
     ],
 )
