@@ -109,10 +109,8 @@ def _readings(source: Any, options: Options, trained: ReadWith | None) -> list[d
         unset = (name for name in names if applies[name] and getattr(options, name) is None)
         return {name: value for name in unset if (value := getattr(trained, name)) is not None}
 
-    layouts, scalings = (
-        (usable("bands", "sensor"), {}),
-        (usable("scale", "offset"), usable("scale"), {}),
-    )
+    layouts = usable("bands", "sensor"), usable()
+    scalings = usable("scale", "offset"), usable("scale"), usable()
     readings = [a | b | usable("nodata") for a, b in itertools.product(layouts, scalings)]
     return [reading for n, reading in enumerate(readings) if reading not in readings[:n]]
 

@@ -1,5 +1,6 @@
 """No command replaces an input or a user's file, and each replaces its own."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import shapely
 from helpers import class_folders, colour_weights, landscape, layer, saved_map, tiny_recipe
 
 import rsmap
-from rsmap.core.errors import OutputError
+from rsmap.core.errors import OptionError, OutputError
 from rsmap.io.publish import input_files, move_into_place
 from rsmap.training.curves import check_curves_free, write_curves
 
@@ -55,7 +56,9 @@ def test_overwrite_replaces_a_commands_own_files_and_no_others(command, words):
         own = Path("out", name).read_bytes()
         Path("out", name).write_text("mine")
         before = contents("out")
-        assert f"{name} exists, and is not from" in command(*words.split(), "--overwrite")[2]
+        assert re.search(
+            f"{name} .*--overwrite leaves it", command(*words.split(), "--overwrite")[2]
+        )
         assert contents("out") == before
         Path("out", name).write_bytes(own)
 
@@ -75,7 +78,7 @@ def test_check_points_with_a_field_of_the_users_are_kept():
 
     path, _ = rsmap.sample("m", count=20)
     geopandas.read_file(path, layer="sample").assign(seen="oak").to_file(path, layer="sample")
-    with pytest.raises(OutputError, match="leaves it"):
+    with pytest.raises(OptionError, match="leaves it"):
         rsmap.sample("m", count=20, overwrite=True)
 
 
