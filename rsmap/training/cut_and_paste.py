@@ -139,7 +139,7 @@ class Mosaics(Dataset[Sample]):
     def _wide_class(self, rng: Generator) -> int:
         own = self.recipe.mosaic.large_classes
         odds = np.array([own.get(self.recipe.classes[code].name, 1.0) for code in self.wide])
-        return rng.choice(self.wide, p=odds / odds.sum())
+        return int(rng.choice(self.wide, p=odds / odds.sum()))
 
     def _patch(self, rng: Generator, code: int) -> Patch:
         patch = _any(rng, self.known[code])

@@ -59,7 +59,7 @@ class Run:
             network.to(memory_format=torch.channels_last)
         if schedule.compile:
             # Four stages, each in training and in validation, at whole and partial batches.
-            torch._dynamo.config.recompile_limit = 32
+            torch.compiler.config.recompile_limit = 32
             for module in network.modules():
                 if isinstance(module, Kan):
                     module.compile(dynamic=False)
