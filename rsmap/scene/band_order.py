@@ -66,6 +66,11 @@ def _shows_leaves(bands: dict[str, np.ndarray]) -> bool:
     visible = max(leaf[role] for role in _VISIBLE)
     if leaf["swir16"] - visible < 0.1 * (leaf["nir"] - visible):
         return False
+    if "rededge2" in leaf and leaf["rededge2"] < (leaf["red"] + leaf["nir"]) / 2:
+        return False
+    _, with_swir22, with_nir = np.corrcoef([bands["swir16"], bands["swir22"], nir])[0]
+    if with_swir22 < with_nir:
+        return False
     # Soil is red, so what is not green varies more in red than in blue.
     spread = {role: np.ptp(np.percentile(bands[role][bare], (5, 90))) for role in _VISIBLE}
     return bool(spread["red"] > 1.15 * spread["blue"])

@@ -54,13 +54,14 @@ def choose_radiometry(
             f"--offset must be from -1 to 1, not {options.offset:g}; it is a reflectance, such "
             "as -0.1."
         )
-    known = dict(choice.roles)
-    if any(_offset_is_open(tile, tile.bands[known["red"]]) for tile in tiles):
-        known |= _dark_evidence(tiles, choice)
-    roles = [*RGB, *(role for role in known if role not in RGB)]
-    places = [known[role] for role in roles]
-    samples = [_sample(tile, places, len(tiles), options) for tile in tiles]
-    by_role = dict(zip(roles, places, strict=True))
+    known = {role: choice.roles[role] for role in RGB} | choice.roles
+    is_open = any(_offset_is_open(tile, tile.bands[known["red"]]) for tile in tiles)
+    # A band that is all fill would empty the sample.
+    for by_role in (known | (_dark_evidence(tiles, choice) if is_open else {}), known):
+        roles, places = list(by_role), list(by_role.values())
+        samples = [_sample(tile, places, len(tiles), options) for tile in tiles]
+        if by_role == known or any(pixels.size for pixels in samples):
+            break
     stated = [
         _stated(t, by_role, pixels, options) for t, pixels in zip(tiles, samples, strict=True)
     ]

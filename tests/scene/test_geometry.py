@@ -221,7 +221,7 @@ def test_a_scene_that_cannot_be_placed_is_refused(classify, truth, crs, transfor
 
 
 def test_fine_pixels_are_averaged_down(classify, network, tmp_path, monkeypatch):
-    monkeypatch.setattr("rsmap.scene.STRIP_PIXELS", 30_000)
+    monkeypatch.setattr("rsmap.scene.scene.STRIP_PIXELS", 30_000)
     codes = landscape(61, 80, 30)
     pixels = counts(codes.repeat(20, 0).repeat(20, 1)[:-7]).astype(np.int16)
     pixels[:, ::2] += 150

@@ -109,6 +109,14 @@ def test_a_faulty_optional_band_is_left_out(fault, name):
     assert [f.value for f in scene.findings if f.topic == "left out"] == [role]
 
 
+def test_an_empty_band_is_nan_and_hides_no_offset():
+    stack = STACK + 1000
+    stack[8] = 0
+    with pytest.raises(SceneError, match="--offset"):
+        opened(write_raster("a.tif", stack, names=NUMBERS))
+    assert np.array_equal(np.isnan(values(opened("a.tif", offset=-0.1))), stack == 0)
+
+
 def test_a_safe_product_gives_its_20_m_bands_with_its_offset(truth):
     root = safe_product(truth, "2A", "05.00")
     [folder] = root.rglob("R20m")
