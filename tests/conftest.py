@@ -8,7 +8,7 @@ from hypothesis import settings
 from servers import SECRET, Server
 
 import rsmap
-from rsmap.cli import main
+from rsmap.cli import commands
 from rsmap.runtime import Network
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # each core runs tests of its own
@@ -72,15 +72,14 @@ def expected(map_of, truth, tmp_path_factory):
 
 
 @pytest.fixture
-def command(monkeypatch, capsys):
+def command(monkeypatch, capsys, caplog):
     """Runs `rsmap` in this process, and returns its status, output and notes."""
+    caplog.set_level("INFO", "rsmap")
 
     def run(*words):
         monkeypatch.setattr(sys, "argv", ["rsmap", *map(str, words)])
-        monkeypatch.setattr("signal.signal", lambda *_: None)
-        monkeypatch.setattr("logging.Logger.addHandler", lambda *_: None)
         with pytest.raises(SystemExit) as exit_:
-            main()
+            commands.run()
         return exit_.value.code, *capsys.readouterr()
 
     return run

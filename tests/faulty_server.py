@@ -20,7 +20,7 @@ LOCK = threading.Lock()
 
 
 def next_fault(first_byte):
-    """A status, "drop" or none. Only reads that start from the plan's byte on are hit."""
+    """A status, "drop", "stall" or none. Only reads that start from the plan's byte on are hit."""
     plan = json.loads(Path("faults.json").read_text())
     if first_byte < plan["from_byte"] or not plan["faults"]:
         return None
@@ -37,10 +37,14 @@ class Handler(BaseHTTPRequestHandler):
         wanted = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
         status, headers, body = self.upstream() if self.server.upstream else self.local(wanted)
         body = body if self.command == "GET" else b""
+        if refusal := self.refusal():
+            status, headers, body = refusal, {"Content-Length": 0}, b""
         with LOCK, Path("requests.jsonl").open("a") as log:
             fault = next_fault(int(wanted[1]) if wanted else 0) if body else None
             sent = {name.lower(): value for name, value in self.headers.items()}
             print(json.dumps({"path": self.path, "bytes": len(body), **sent}), file=log)
+        if fault == "stall":
+            threading.Event().wait()
         if isinstance(fault, int):
             status, headers, body = fault, {"Content-Length": 0}, b""
         self.send_response(status)
@@ -48,6 +52,17 @@ class Handler(BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(body[: len(body) // 2] if fault == "drop" else body)
+
+    def refusal(self):
+        """As on Azure, a folder that holds a file `token` serves only requests with that query."""
+        url = urlsplit(self.path)
+        token = Path(url.path[1:]).parent / "token"
+        if token.is_file() and url.query != token.read_text():
+            return 403 if url.query else 409
+        return None
+
+    def do_PUT(self):
+        self.do_GET()
 
     def local(self, wanted):
         path = Path(unquote(urlsplit(self.path).path[1:]))

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import shlex
+import tempfile
 from pathlib import Path
 from typing import Any
 
 from qgis.core import (
     Qgis,
     QgsFeatureRequest,
-    QgsMapLayer,
     QgsProcessingAlgorithm,
     QgsProcessingContext,
     QgsProcessingException,
@@ -25,7 +25,8 @@ from qgis.core import (
     QgsVectorLayer,
 )
 
-from .command import run_rsmap
+from .command import proxy_variables, run_rsmap
+from .rasters import EXPORT, raster_of
 
 MODELS = ["fg_swin_kan", "lace_net", "fs_lmffnet", "rmsenet", "csat"]
 WEIGHTS_FILES = "rsmap weights (*.safetensors)"
@@ -63,13 +64,16 @@ class Algorithm(QgsProcessingAlgorithm):
         raise NotImplementedError
 
     def prepareAlgorithm(self, values: Values, context: QgsProcessingContext, _: Any) -> bool:
+        self._scratch = tempfile.TemporaryDirectory(prefix="rsmap-")
+        self._environment = proxy_variables()
         self._words = [*self.words(values, context), *_split(self.text(values, "EXTRA", context))]
         return True
 
     def processAlgorithm(
         self, _: Values, context: QgsProcessingContext, feedback: QgsProcessingFeedback
     ) -> Values:
-        report = run_rsmap(self._words, feedback)
+        with self._scratch:
+            report = run_rsmap(self._words, self._environment, feedback)
         return {} if report is None else self.results(report, context, feedback)
 
     def add_network(self) -> None:
@@ -97,24 +101,32 @@ class Algorithm(QgsProcessingAlgorithm):
             return f"{option}={weights}"
         return f"--model={self.parameterAsEnumString(values, 'MODEL', context)}"
 
-    def raster_file(self, layer: QgsMapLayer | None) -> str:
+    def raster(
+        self, values: Values, name: str, context: QgsProcessingContext, takes_nodata: bool = False
+    ) -> list[str]:
+        """The words that name a raster layer. No message does: its name may be a signed URL."""
+        layer = self.parameterAsRasterLayer(values, name, context)
         if layer is None or layer.providerType() != "gdal":
-            name = layer.name() if layer else "That layer"
-            raise QgsProcessingException(f"{name} is not a raster file. Export it as a GeoTIFF.")
-        source = layer.source()
-        return str(Path(source).absolute()) if Path(source).exists() else source
+            raise QgsProcessingException(f"{self._title(name)}: not a raster file. {EXPORT}")
+        (scratch := Path(self._scratch.name, name)).mkdir()
+        path, credentials, nodata = raster_of(layer, scratch, takes_nodata)
+        self._environment.update(credentials)
+        return [path] if nodata is None else [path, f"--nodata={nodata!r}"]
+
+    def _title(self, name: str) -> str:
+        return self.parameterDefinition(name).description()
 
     def vector_file(self, values: Values, name: str, context: QgsProcessingContext) -> str:
         """A copy of the features as QGIS shows them: unsaved, filtered or selected, and styled."""
         if (source := self.parameterAsSource(values, name, context)) is None:
-            raise QgsProcessingException(self.invalidSourceError(values, name))
+            raise QgsProcessingException(f"{self._title(name)}: the layer cannot be read.")
         path = QgsProcessingUtils.generateTempFilename(f"{name.lower()}.gpkg")
         options = QgsVectorFileWriter.SaveVectorOptions()
         options.layerOptions = ["FID=rsmap_fid"]  # a field named fid may repeat
-        fault, message, *_ = QgsVectorFileWriter.writeAsVectorFormatV3(
+        status, message, *_ = QgsVectorFileWriter.writeAsVectorFormatV3(
             source.materialize(QgsFeatureRequest()), path, context.transformContext(), options
         )
-        if fault != QgsVectorFileWriter.WriterError.NoError:
+        if status != QgsVectorFileWriter.WriterError.NoError:
             raise QgsProcessingException(message)
         whole = getattr(values[name], "source", None)  # of a selection or a filter
         given = whole if isinstance(whole, QgsProperty) else values[name]

@@ -48,7 +48,7 @@ class TeachFromPolygons(Algorithm):
         output = Path(self.parameterAsFileOutput(values, "OUTPUT", context)).absolute()
         return [
             "train",
-            self.raster_file(self.parameterAsRasterLayer(values, "INPUT", context)),
+            *self.raster(values, "INPUT", context, takes_nodata=True),
             f"--labels={self.vector_file(values, 'LABELS', context)}",
             f"--field={self.text(values, 'FIELD', context)}",
             self.network(values, context, "--start"),
@@ -95,10 +95,14 @@ class AssessAccuracy(Algorithm):
             raise QgsProcessingException("Choose either points or polygons, or a reference raster.")
         self.folder = str(Path(self.text(values, "OUTPUT", context)).absolute())
         given = {name: self.text(values, name.upper(), context) for name in ("field", "match")}
+        if raster is None:
+            reference = [self.vector_file(values, "REFERENCE", context)]
+        else:
+            reference = self.raster(values, "RASTER", context)
         return [
             "assess",
-            self.raster_file(self.parameterAsRasterLayer(values, "INPUT", context)),
-            self.raster_file(raster) if raster else self.vector_file(values, "REFERENCE", context),
+            *self.raster(values, "INPUT", context),
+            *reference,
             f"--output={self.folder}",
             *(f"--{name}={value}" for name, value in given.items() if value),
             *["--overwrite"] * self.parameterAsBool(values, "OVERWRITE", context),

@@ -15,9 +15,16 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
+from urllib.parse import quote, urlsplit
 
 from processing.core.ProcessingConfig import ProcessingConfig
-from qgis.core import QgsApplication, QgsProcessingException, QgsProcessingFeedback
+from qgis.core import (
+    QgsApplication,
+    QgsNetworkAccessManager,
+    QgsProcessingException,
+    QgsProcessingFeedback,
+)
+from qgis.PyQt.QtNetwork import QNetworkProxy
 
 SETTING = "RSMAP_COMMAND"
 HOW_TO_INSTALL = (
@@ -57,13 +64,31 @@ def clean_environment() -> dict[str, str]:
         folders = environment[name].split(os.pathsep)
         kept = [f for f in folders if not any(Path(f).is_relative_to(root) for root in own)]
         environment[name] = os.pathsep.join(kept)
-    return environment | {"PYTHONIOENCODING": "utf-8", "RSMAP_FINE_PROGRESS": "1"}
+    asked = {"PYTHONIOENCODING": "utf-8", "RSMAP_FINE_PROGRESS": "1", "RSMAP_SHOW_COMMAND": "1"}
+    return environment | asked
 
 
-def run_rsmap(words: list[str], feedback: QgsProcessingFeedback) -> dict[str, Any] | None:
-    """What the command reports, or None if it was cancelled."""
+def proxy_variables() -> dict[str, str]:
+    """The HTTP proxy of QGIS's network settings, if it has one."""
+    network = QgsNetworkAccessManager.instance()
+    proxy = network.fallbackProxy()
+    if proxy.type() != QNetworkProxy.ProxyType.HttpProxy or not proxy.hostName():
+        return {}
+    login = f"{quote(proxy.user(), safe='')}:{quote(proxy.password(), safe='')}@"
+    url = f"http://{login if proxy.user() else ''}{proxy.hostName()}:{proxy.port()}"
+    direct = [urlsplit(start).hostname or start for start in network.noProxyList()]
+    direct.append(os.environ.get("no_proxy") or os.environ.get("NO_PROXY", ""))
+    return {"http_proxy": url, "https_proxy": url, "no_proxy": ",".join(filter(None, direct))}
+
+
+def run_rsmap(
+    words: list[str], variables: dict[str, str], feedback: QgsProcessingFeedback
+) -> dict[str, Any] | None:
+    """What the command reports, or None if it was cancelled.
+
+    The log gets only what the command prints, its own words too, so rsmap hides the secrets.
+    """
     command, last = [find_command(), words[0], "--json", *words[1:]], ""
-    feedback.pushCommandInfo(re.sub(r"(?<=://)[^/\s]*@|\?\S*", "", " ".join(command)))
     with (
         tempfile.TemporaryFile() as printed,
         subprocess.Popen(
@@ -73,7 +98,7 @@ def run_rsmap(words: list[str], feedback: QgsProcessingFeedback) -> dict[str, An
             stderr=subprocess.PIPE,
             encoding="utf-8",
             errors="replace",
-            env=clean_environment(),
+            env=clean_environment() | variables,
             start_new_session=True,
             creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
         ) as process,
@@ -105,11 +130,14 @@ def _pass_on(stream: IO[str], lines: queue.Queue[str | None]) -> None:
 
 
 def _show(line: str, feedback: QgsProcessingFeedback) -> str:
-    """Returns the line, unless it is progress."""
+    """Returns the line, unless it is progress or the command."""
     if step := PROGRESS.fullmatch(line):
         feedback.setProgress(int(step[2]))
         if int(step[2]) % 10 == 0:
             feedback.setProgressText(line)
+        return ""
+    if line.startswith("Command: "):
+        feedback.pushCommandInfo(line.removeprefix("Command: "))
         return ""
     if not line.startswith("Error: "):
         feedback.pushInfo(line)

@@ -82,8 +82,9 @@ class ClassifyScene(Classify):
         self.addParameter(QgsProcessingParameterBoolean("OVERWRITE", title, False))
 
     def words(self, values: Values, context: QgsProcessingContext) -> list[str]:
-        layer = self.parameterAsRasterLayer(values, "INPUT", context)
-        words = ["classify", self.raster_file(layer), *self.mapping(values, context, layer.crs())]
+        scene = self.raster(values, "INPUT", context, takes_nodata=True)
+        crs = self.parameterAsRasterLayer(values, "INPUT", context).crs()
+        words = ["classify", *scene, *self.mapping(values, context, crs)]
         return words + ["--overwrite"] * self.parameterAsBool(values, "OVERWRITE", context)
 
     def results(self, report: Values, context: QgsProcessingContext, feedback: Any) -> Values:

@@ -1,4 +1,4 @@
-"""A scene's fault as a row, and stopping a run when every scene would meet the same one."""
+"""A scene's error as a row, and stopping a run when every scene would meet the same one."""
 
 import logging
 import re
@@ -13,13 +13,13 @@ log = logging.getLogger(__name__)
 
 IN_A_ROW = 5
 REFUSED = re.compile(
-    r"(code:?|answered) 40[13]\b|Permission denied|Access ?Denied|Forbidden|Unauthori[sz]ed"
+    r"(code:?|answered) 40[139]\b|Permission denied|Access ?Denied|Forbidden|Unauthori[sz]ed"
     r"|credentials|ExpiredToken|InvalidAccessKey|SignatureDoesNotMatch|AWS_SECRET",
     re.I,
 )
 
 
-class Faults:
+class Failures:
     def __init__(self) -> None:
         self.stopped = ""
         """Why no more scenes should be tried."""
@@ -32,7 +32,7 @@ class Faults:
         if isinstance(error, OutsideAreaError):
             return Row(entry.name, "skipped", cause="It lies outside --aoi.")
         is_expected = isinstance(error, RsmapError)
-        cause = shown(str(error) if is_expected else f"Unexpected fault: {error!r}")
+        cause = shown(str(error) if is_expected else f"Unexpected error: {error!r}")
         log.warning("Failed: %s", cause if entry.name in cause else f"{entry.name}: {cause}")
         is_shared = isinstance(error, OutputError | WeightsError)
         is_refused = REFUSED.search(cause.replace(entry.name, ""))

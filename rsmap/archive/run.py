@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from rsmap.archive import results
 from rsmap.archive.destination import STATE, Destination, destination_at
 from rsmap.archive.entry import Entry
-from rsmap.archive.failures import Faults
+from rsmap.archive.failures import Failures
 from rsmap.archive.filters import Filters
 from rsmap.archive.job_file import with_job_file
 from rsmap.archive.joining import join_maps, measure_edited
@@ -154,7 +154,7 @@ def _dry_run(
         try:
             chips = sum(plan_scene(task.entry, settings).chip_counts.values())
         except RsmapError as error:
-            return Faults().row(task.entry, error)
+            return Failures().row(task.entry, error)
         return Row(task.entry.name, "waiting", task.entry.folder, planned_chips=chips)
 
     _, rows, tasks, _ = _survey(destination, entries, settings, listings)
@@ -167,7 +167,7 @@ def _dry_run(
 def _survey(
     destination: Destination, entries: list[Entry], settings: Settings, listings: Listings
 ) -> Survey:
-    faults = Faults()
+    faults = Failures()
 
     def task_of(entry: Entry) -> Task | Row:
         if faults.stopped:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from rsmap.archive import results
 from rsmap.archive.destination import Destination
 from rsmap.archive.entry import Entry, digest
-from rsmap.archive.failures import Faults
+from rsmap.archive.failures import Failures
 from rsmap.archive.record import Record
 from rsmap.archive.settings import Settings
 from rsmap.archive.summary import Row
@@ -50,7 +50,7 @@ class Mapper:
         self, destination: Destination, settings: Settings, cluster: Cluster, progress: Progress
     ) -> None:
         self.destination, self.settings, self.cluster = destination, settings, cluster
-        self.faults = Faults()
+        self.faults = Failures()
         self._progress, self._counting = progress, threading.Lock()
         self._parts_done = self._parts = 0
 

@@ -6,14 +6,13 @@ from typing import Any
 
 SECRETS = re.compile(
     r"""
-      (?: (?<=://) | (?<=\w\w:[/\\]) )        # a login, also once pathlib has joined the slashes
-      (?: [^/\\\s:@\[]* : (?!\d*[/\\?]) \S* @ # with a password, which may hold any mark
-        | [^/\\\s?]* @ )
+      (?: (?<=://) | (?<=\w\w:[/\\]) )  # a login, also once pathlib has joined the slashes
+      (?: [^/\\\s?]* @ | [^/\\\s:\[]* : (?!\d*[/\\?]) \S*? @ )  # its password may hold / or ?
     | (?<![^\s'"(=]) [\w.%+-]+ : [^/\\\s]+ @  # the same with no scheme, as proxies are written
-    | \? [^\s'"]* = [^\s'"]*                  # a query
-    | \| credential: [^|\s'"]*                # in a QGIS layer's source
-    | (?<=\bpassword=) (?: '[^']*' | [^\s'"]+ ) # in a database's connection string
-    | (?: (?<=authorization:) | (?<=-token:) ) .+ # headers, which debug logs show
+    | (?<!\[) \? [^\s'"]* = \S*? (?= [.,:;]\s | ['"] [^\w&%] | ['"]?$ | \s )  # a query
+    | \| credential: [^|\s'"]*  # in a QGIS layer's source
+    | (?<=\bpassword=) (?: '[^']*' | [^\s'"]+ )  # in a database's connection string
+    | (?<=authorization:) .+ | (?<=security-token:) .+  # headers, which debug logs show
     """,
     re.VERBOSE | re.IGNORECASE,
 )

@@ -29,6 +29,7 @@ from rsmap.core.options import Options
 from rsmap.inference.job import Job
 from rsmap.inference.score import ScoredBlock, score_block
 from rsmap.io.scratch import temporary_folder
+from rsmap.io.urls import shown
 from rsmap.models.weights.file import Weights
 from rsmap.runtime.devices import visible_gpus
 
@@ -120,11 +121,12 @@ def connected(options: Options) -> Iterator[Cluster]:
         yield cluster
 
 
-def _users_client(address: str) -> Client:
+def _users_client(given: str) -> Client:
+    url = shown(given)  # Dask has no use for a login, and its errors would quote parts of one
     try:
-        return Client(address, set_as_default=False, timeout=CONNECT_SECONDS)
+        return Client(url, set_as_default=False, timeout=CONNECT_SECONDS)
     except (OSError, ValueError) as error:
-        raise OptionError(f"No Dask scheduler answers at --scheduler {address}.") from error
+        raise OptionError(f"No Dask scheduler answers at --scheduler {url}.") from error
 
 
 @contextmanager
@@ -181,8 +183,10 @@ def _gpu_workers(scheduler: str, gpus: list[str], security: Security) -> Iterato
         command = [sys.executable, "-m", "dask", "worker", scheduler, "--no-dashboard"]
         command += [f"{name}={value}" for name, value in settings.items()]
         environment = os.environ | {"DASK_LOGGING__DISTRIBUTED": "error"}
-        processes = [
-            subprocess.Popen(command, env=environment | {"CUDA_VISIBLE_DEVICES": gpu})
+        processes = [  # out of reach of Ctrl-C, at which each would print a traceback
+            subprocess.Popen(
+                command, env=environment | {"CUDA_VISIBLE_DEVICES": gpu}, start_new_session=True
+            )
             for gpu in gpus
         ]
         try:

@@ -40,8 +40,11 @@ def gdal_error(error: BaseException) -> ReadError:
     """GDAL itself retries a request that is refused or times out, but not one that breaks."""
     cause = str(error.__cause__ or error)
     status = int(found[1]) if (found := STATUS.search(cause)) else 0
-    is_final = status >= 400 or re.search("timed out|Access ?Denied|not exist|AWS_", cause)
-    return ReadError(cause, status, may_pass=not is_final)
+    if status >= 400 or re.search("timed out|Access ?Denied|not exist|AWS_", cause):
+        return ReadError(cause, status)
+    if "too slow" in cause:
+        return ReadError("the server does not answer", retries=retries.RETRIES_OF_A_STALL)
+    return ReadError(cause, retries=retries.RETRIES)
 
 
 def gdal_settings(source: str) -> dict[str, Any]:

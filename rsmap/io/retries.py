@@ -11,32 +11,33 @@ from rsmap.core.secrets import hide_in_error
 log = logging.getLogger(__name__)
 
 RETRIES = 4
+RETRIES_OF_A_STALL = 1
 RETRY_SECONDS = 0.5
 TIMEOUT_SECONDS = 60
 NOTICE_SECONDS = 10
 
 
 class ReadError(OSError):
-    """A failed read. `status` is the server's, if it answered; `wait` is what it asked for."""
+    """A failed read, and the `retries` that it is worth. `status` and `wait` are the server's."""
 
-    def __init__(self, cause: str, status: int = 0, may_pass: bool = False, wait: float = 0):
+    def __init__(self, cause: str, status: int = 0, retries: int = 0, wait: float = 0):
         super().__init__(cause.rstrip("."))
-        self.status, self.may_pass, self.wait = status, may_pass, wait
+        self.status, self.retries, self.wait = status, retries, wait
         hide_in_error(self)
 
 
 def with_retries[T](url: str, read: Callable[[], T]) -> T:
-    for attempt in range(RETRIES):
+    attempt = 0
+    while True:
         try:
             with notice_if_slow(url):
                 return read()
         except ReadError as error:
-            if not error.may_pass:
+            if attempt >= error.retries:
                 raise
-            log.warning("Trying %s again (%d of %d): %s.", url, attempt + 1, RETRIES, error)
+            log.warning("Trying %s again: %s.", url, error)
             time.sleep(min(max(error.wait, RETRY_SECONDS * 2**attempt), TIMEOUT_SECONDS))
-    with notice_if_slow(url):
-        return read()
+        attempt += 1
 
 
 @contextmanager

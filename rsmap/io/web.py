@@ -9,20 +9,20 @@ from typing import Any
 import requests
 from requests.adapters import HTTPAdapter
 
-from rsmap.io.retries import TIMEOUT_SECONDS, ReadError, with_retries
+from rsmap.io.retries import RETRIES, RETRIES_OF_A_STALL, TIMEOUT_SECONDS, ReadError, with_retries
 
 PASSING_STATUSES = 429, 500, 502, 503, 504
 CONNECTIONS = 32
 # The libraries' own messages are long, and hold parts of the URL and of the proxy's.
 CAUSES = {
-    requests.exceptions.ProxyError: ("the proxy does not answer, or refuses", True),
-    requests.exceptions.SSLError: ("no secure connection; is its certificate trusted here?", True),
-    requests.Timeout: ("the server does not answer", True),
-    requests.ConnectionError: ("the connection failed", True),
-    requests.exceptions.ChunkedEncodingError: ("the connection broke", True),
-    requests.TooManyRedirects: ("it redirects without end", False),
-    ValueError: ("that URL, or the proxy's, is not valid", False),
-    OSError: ("the answer cannot be read", False),
+    requests.exceptions.ProxyError: ("the proxy does not answer, or refuses", RETRIES),
+    requests.exceptions.SSLError: ("TLS failed, or its certificate is not trusted", RETRIES),
+    requests.Timeout: ("the server does not answer", RETRIES_OF_A_STALL),
+    requests.ConnectionError: ("the connection failed", RETRIES),
+    requests.exceptions.ChunkedEncodingError: ("the connection broke", RETRIES),
+    requests.TooManyRedirects: ("it redirects without end", 0),
+    ValueError: ("that URL, or the proxy's, is not valid", 0),
+    OSError: ("the answer cannot be read", 0),
 }
 
 
@@ -42,10 +42,10 @@ def request(
                 method, url, timeout=TIMEOUT_SECONDS, **settings
             )
         except (OSError, ValueError) as error:
-            cause, may_pass = next(why for kind, why in CAUSES.items() if isinstance(error, kind))
+            cause, retries = next(why for kind, why in CAUSES.items() if isinstance(error, kind))
         else:
             return _checked(response)
-        raise ReadError(cause, may_pass=may_pass)  # out here, so that it has no cause to show
+        raise ReadError(cause, retries=retries)  # out here, so that it has no cause to show
 
     return with_retries(url, attempt)
 
@@ -56,7 +56,8 @@ def _checked(response: requests.Response) -> requests.Response:
     response.close()
     asked = response.headers.get("Retry-After", "")
     wait = int(asked) if asked.isdecimal() else 0
-    raise ReadError(f"the server answered {status}", status, status in PASSING_STATUSES, wait)
+    retries = RETRIES if status in PASSING_STATUSES else 0
+    raise ReadError(f"the server answered {status}", status, retries, wait)
 
 
 class _SystemTrust(HTTPAdapter):

@@ -132,6 +132,8 @@ def test_weights_reach_a_worker_that_cannot_see_their_file(batch, weights, monke
 def test_each_visible_gpu_gets_a_worker_and_all_listen_on_loopback(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,3")
     monkeypatch.setattr(devices, "_gpu", lambda: "cuda")
+    monkeypatch.setattr(devices, "_why_unusable", lambda _: "")
+    monkeypatch.setattr(devices, "_gpu_or_cpu", lambda gpu: gpu)
     monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
     me = psutil.Process()
     before = set(me.net_connections())

@@ -41,7 +41,7 @@ def items(href):
 
 
 class Api(BaseHTTPRequestHandler):
-    """Answers a search with every Item, two to a page, and signs their addresses afresh."""
+    """Answers a search with every Item, two to a page, and signs their URLs afresh."""
 
     def do_GET(self):
         conforms = [

@@ -10,7 +10,7 @@ import rasterio
 from affine import Affine
 from helpers import CORNER, SAMPLE, landscape, picture, write_raster, write_scene
 
-from rsmap.cli import app
+from rsmap.cli.commands import app
 
 
 def test_classify_ends_with_hectares_and_paths(command, scene, weights, network):
@@ -113,7 +113,7 @@ def imported_by(code, *modules):
 
 
 def test_help_and_inspect_import_nothing_heavy(weights):
-    run = "from rsmap.cli import app; app({}, standalone_mode=False)".format
+    run = "from rsmap.cli.commands import app; app({}, standalone_mode=False)".format
     assert imported_by(run(["classify", "--help"]), "numpy", "rasterio", "rich") == "[]"
     inspect = ["inspect", str(SAMPLE), "--weights", str(weights)]
     assert imported_by(run(inspect), "torch", "openvino", "pandas", "dask") == "[]"

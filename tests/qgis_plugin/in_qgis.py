@@ -6,7 +6,9 @@ import time
 from pathlib import Path
 
 from qgis.core import (
+    Qgis,
     QgsApplication,
+    QgsCoordinateReferenceSystem,
     QgsProcessingContext,
     QgsProcessingException,
     QgsProcessingFeedback,
@@ -16,6 +18,7 @@ from qgis.core import (
     QgsProcessingModelOutput,
     QgsProject,
     QgsRasterLayer,
+    QgsRasterRange,
     QgsVectorLayer,
 )
 
@@ -79,6 +82,25 @@ def teach_then_classify(teaching):
     return model
 
 
+def layers_with_settings(bucket):
+    """Of small.tif and holed.tif, each of whose western half is 7."""
+    found = {}
+
+    def classify(name, layer):
+        values = {"INPUT": layer, "OUTPUT": name, "MAKE_POLYGONS": False}
+        found[name] = run("rsmap:classify_scene", values)
+
+    for name in ("small", "holed"):
+        layer = QgsRasterLayer(f"{name}.tif" + "|option:NUM_THREADS=1" * (name == "holed"))
+        layer.dataProvider().setUserNoDataValue(1, [QgsRasterRange(7, 7)])
+        if name == "holed":
+            layer.setCrs(QgsCoordinateReferenceSystem("EPSG:32617"))
+        classify(name, layer)
+    if Qgis.versionInt() >= 34000:  # where layers came to hold credentials
+        classify("bucket", QgsRasterLayer(bucket))
+    return found
+
+
 def each_algorithm(sample, labels):
     found = {}
     centre = QgsRasterLayer(sample).extent().buffered(-3400)
@@ -115,6 +137,6 @@ if __name__ == "__main__":
     from rsmap_qgis import classFactory
 
     (plugin := classFactory(None)).initProcessing()
-    found = each_algorithm(*sys.argv[2:]) | {"has_torch": "torch" in sys.modules}
+    found = globals()[sys.argv[2]](*sys.argv[3:]) | {"has_torch": "torch" in sys.modules}
     Path("found.json").write_text(json.dumps(found, default=str))
     plugin.unload()

@@ -11,6 +11,7 @@ from typing import get_args
 import pytest
 import rasterio
 from helpers import QGIS_PYTHON, ROOT, SAMPLE, headless_qgis, needs_qgis, read, write_raster
+from servers import SECRET
 
 import rsmap
 from rsmap.core.choices import ModelName
@@ -41,13 +42,11 @@ def used(tmp_path_factory):
         )
     (folder / "scenes/empty.tif").touch()
     labels = shutil.copy(ROOT / "examples" / "virginia_labels.geojson", folder)
-    script = [
-        *QGIS_PYTHON,
-        Path(__file__).with_name("in_qgis.py"),
-        folder / PLUGINS,
-        SAMPLE,
-        labels,
-    ]
+    return in_qgis(folder, "each_algorithm", SAMPLE, labels)
+
+
+def in_qgis(folder, *words):
+    script = [*QGIS_PYTHON, Path(__file__).with_name("in_qgis.py"), folder / PLUGINS, *words]
     ended = subprocess.run(script, cwd=folder, env=install(folder), capture_output=True, text=True)
     assert (folder / "found.json").exists(), ended.stderr
     return json.loads((folder / "found.json").read_text()) | {"home": folder}
@@ -110,6 +109,42 @@ def test_qgis_process_runs_it_and_says_how_to_install_the_command(tmp_path):
     results = json.loads(printed)["results"]
     assert "POLYGONS" not in results
     assert (read(results["LANDCOVER"]) == rsmap.classify(SAMPLE, min_area=5).landcover).all()
+
+
+@needs_qgis
+def test_a_layers_nodata_crs_options_and_credentials_are_passed_on(tmp_path, server):
+    with rasterio.open(SAMPLE) as sample:
+        pixels = sample.read(window=((0, 200), (0, 200)))
+        like = {"crs": sample.crs, "transform": sample.transform, "names": sample.descriptions}
+    write_raster("scenes/whole.tif", pixels, scale=1e-4, **like)
+    pixels[:, :, :100] = 7
+    write_raster("small.tif", pixels, scale=1e-4, **like)
+    pixels[:, :50] = 9
+    write_raster("holed.tif", pixels, scale=1e-4, nodata=9, **like)
+    settings = {
+        "ACCESS_KEY_ID": "mine",
+        "SECRET_ACCESS_KEY": SECRET,
+        "S3_ENDPOINT": server.url.removeprefix("http://"),
+        "HTTPS": "NO",
+        "VIRTUAL_HOSTING": "FALSE",
+    }
+    bucket = "/vsis3/scenes/whole.tif" + "".join(
+        f"|credential:AWS_{name}={value}" for name, value in settings.items()
+    )
+    found = in_qgis(tmp_path, "layers_with_settings", bucket)
+
+    assert "small.tif --nodata=7" in found["small"]["log"]
+    for name, top, crs in (("small", 0, like["crs"]), ("holed", 50, "EPSG:32617")):
+        with rasterio.open(found[name]["results"]["LANDCOVER"]) as landcover:
+            is_mapped = landcover.read(1) > 0
+            assert landcover.crs == crs
+        assert is_mapped[top:, 100:].all()
+        assert is_mapped.sum() == (200 - top) * 100
+    if "bucket" in found:
+        assert (read(found["bucket"]["results"]["LANDCOVER"]) > 0).all()
+        requests = server.take_requests()
+        assert "Credential=mine/" in requests[-1]["authorization"]
+        assert SECRET not in json.dumps([found, requests])
 
 
 def test_the_plugin_has_rsmaps_version_and_networks():

@@ -173,7 +173,10 @@ def test_the_gpu_gives_the_cpus_scores_to_many_threads(
     assert "cuda" in backend.description
 
 
-def test_a_gpu_out_of_memory_halves_its_batch(tiny_weights):
+@pytest.mark.parametrize(
+    "error", [torch.OutOfMemoryError(), RuntimeError("MPS backend out of memory (MPS allocated)")]
+)
+def test_a_gpu_out_of_memory_halves_its_batch(tiny_weights, error):
     backend = TorchBackend(read_weights(tiny_weights), "cpu", batch_size=8)
     chips = np.random.default_rng(0).integers(0, 255, (5, 3, 224, 224), np.uint8)
     expected, scorer, room, tried = backend.score(chips), backend._scorer, 2, []
@@ -181,7 +184,7 @@ def test_a_gpu_out_of_memory_halves_its_batch(tiny_weights):
     def cramped(batch):
         tried.append(len(batch))
         if len(batch) > room:
-            raise torch.OutOfMemoryError
+            raise error
         return scorer(batch)
 
     backend._scorer = cramped

@@ -41,14 +41,14 @@ def test_only_the_blocks_that_are_needed_are_fetched(map_of, server, cog, local_
 
 
 @pytest.mark.parametrize("faults", [[503, 503], ["drop", "drop"], [429, "drop", 500]])
-def test_a_passing_fault_is_retried(map_of, server, cog, local_map, faults):
+def test_a_passing_error_is_retried(map_of, server, cog, local_map, faults):
     server.fail(faults, past_the_overviews(cog))
     assert np.array_equal(map_of(f"{server.url}/scene.tif"), local_map)
     assert server.faults_left() == []
 
 
 @pytest.mark.parametrize("fault", [503, 403, "drop"])
-def test_a_lasting_fault_is_an_error_and_never_nodata(
+def test_a_lasting_error_is_reported_and_never_nodata(
     command, weights, server, cog, local_map, fault
 ):
     server.fail([fault] * 1000, past_the_overviews(cog))
@@ -61,7 +61,7 @@ def test_a_lasting_fault_is_an_error_and_never_nodata(
     assert not Path("scene_rsmap").exists()
 
 
-def test_a_signed_address_is_used_but_never_shown_or_stored(command, weights, server, local_map):
+def test_a_signed_url_is_used_but_never_shown_or_stored(command, weights, server, local_map):
     address = (
         f"{server.url.replace('//', f'//me:{SECRET}@')}/scene.tif?se=2027-01-01&sig={SECRET}%2B"
     )
@@ -73,13 +73,13 @@ def test_a_signed_address_is_used_but_never_shown_or_stored(command, weights, se
 
 
 @pytest.mark.parametrize("form", ["/vsicurl/{}/scene.tif?sig=a/{}", "{}/scene.tif?{}"])
-def test_other_forms_of_a_signed_address_are_hidden_too(classify, server, local_map, form):
+def test_other_forms_of_a_signed_url_are_hidden_too(classify, server, local_map, form):
     paths = classify(form.format(server.url, SECRET), aoi="500100,5499000,501000,5499900").save()
     assert paths["item"] == Path("scene_rsmap/scene_item.json")
     assert SECRET not in paths["item"].read_text()
 
 
-def test_a_missing_address_is_named_without_its_secret(classify, server):
+def test_a_missing_url_is_named_without_its_secret(classify, server):
     for name in ("gone.tif", "gone.json"):
         with pytest.raises(SceneError, match=f"{name}.*404") as error:
             classify(f"{server.url}/{name}?token={SECRET}")

@@ -54,7 +54,7 @@ apiVersion: batch/v1
 kind: Job
 metadata: { name: rsmap-batch }
 spec:
-  backoffLimit: 4 # each new try does only what is left
+  backoffLimit: 4 # each new try waits out the last one's lease, and does only what is left
   template:
     metadata: { labels: { app: rsmap, role: batch } }
     spec:

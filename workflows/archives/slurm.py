@@ -22,6 +22,7 @@ def main() -> None:
     parser.add_argument("--walltime", default="04:00:00")
     parser.add_argument("--queue")
     parser.add_argument("--account")
+    parser.add_argument("--interface", help="the network that the nodes share, such as ib0")
     parser.add_argument("--gpu", action="store_true", help="ask for one in each")
     parser.add_argument("--show", action="store_true", help="print a worker's script, and stop")
     given = parser.parse_args()
@@ -32,6 +33,7 @@ def main() -> None:
         walltime=given.walltime,
         queue=given.queue,
         account=given.account,
+        interface=given.interface,
         job_extra_directives=["--gres=gpu:1"] * given.gpu,
         security=True,  # other users of the cluster can reach the scheduler's port
         scheduler_options={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
@@ -41,10 +43,12 @@ def main() -> None:
             return
         cluster.adapt(minimum_jobs=given.jobs, maximum_jobs=given.jobs)  # replaces those that end
         keys = cluster.security
-        client = {"cert": keys.tls_client_cert, "key": keys.tls_client_key}
-        with dask.config.set(
-            {"distributed.comm.tls": {"ca-file": keys.tls_ca_file, "client": client}}
-        ):
+        tls = {
+            "distributed.comm.tls.ca-file": keys.tls_ca_file,
+            "distributed.comm.tls.client.cert": keys.tls_client_cert,
+            "distributed.comm.tls.client.key": keys.tls_client_key,
+        }
+        with dask.config.set(tls):
             archive = rsmap.batch(given.job, scheduler=cluster.scheduler_address)
     print(archive.areas().to_string(index=False))
     sys.exit(bool(archive.failed))
