@@ -61,9 +61,6 @@ class Handler(BaseHTTPRequestHandler):
             return 403 if url.query else 409
         return None
 
-    def do_PUT(self):
-        self.do_GET()
-
     def local(self, wanted):
         path = Path(unquote(urlsplit(self.path).path[1:]))
         if not path.is_file():

@@ -53,9 +53,11 @@ def _read(path: Path) -> dict[str, Any]:
         try:
             job[key] = TypeAdapter(KEYS[key]).validate_python(_usual_form(key, value))
         except ValidationError as error:
-            raise OptionError(
-                f"The job file {path} is faulty at {typed}: {first_problem(error)}."
-            ) from error
+            problem = first_problem(error)
+        else:
+            continue
+        # Out here, since pydantic's error would quote the value as this one's cause.
+        raise OptionError(f"The job file {path} is faulty at {typed}: {problem}.")
     if not job.get("sources"):
         raise OptionError(f'The job file {path} needs a line such as sources = ["scenes/"].')
 

@@ -6,10 +6,10 @@ from typing import Any
 
 SECRETS = re.compile(
     r"""
-      (?: (?<=://) | (?<=\w\w:[/\\]) )  # a login, also once pathlib has joined the slashes
+      (?: (?<=://) | (?<=:///) | (?<=\w\w:[/\\]) )  # a login, also once it is taken for a path
       (?: [^/\\\s?]* @ | [^/\\\s:\[]* : (?!\d*[/\\?]) \S*? @ )  # its password may hold / or ?
     | (?<![^\s'"(=]) [\w.%+-]+ : [^/\\\s]+ @  # the same with no scheme, as proxies are written
-    | (?<!\[) \? [^\s'"]* = \S*? (?= [.,:;]\s | ['"] [^\w&%] | ['"]?$ | \s )  # a query
+    | (?<!\[) \? [^\s'"]* = \S*? (?= [.,:;]\s | ['"] [\s.,:;)\]}] | ['"]?$ | \s )  # a query
     | \| credential: [^|\s'"]*  # in a QGIS layer's source
     | (?<=\bpassword=) (?: '[^']*' | [^\s'"]+ )  # in a database's connection string
     | (?<=authorization:) .+ | (?<=security-token:) .+  # headers, which debug logs show
@@ -63,7 +63,10 @@ def hide_in_logs() -> None:
                 return record
             if (clean := without_secrets(message)) != message:
                 record.msg, record.args = clean, ()
-            hide_in_error(record.exc_info[1] if record.exc_info else None)
+            if record.exc_info:
+                traceback = logging.Formatter().formatException(record.exc_info)
+                if (clean := without_secrets(traceback)) != traceback:
+                    record.exc_info, record.exc_text = None, clean
         return record
 
     logging.setLogRecordFactory(make_clean_record)

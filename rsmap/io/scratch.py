@@ -14,6 +14,7 @@ from pathlib import Path
 from rsmap.core.errors import OutputError
 
 NAME = re.compile(r"\.?rsmap-[0-9a-f]{16}")
+URL_AS_PATH = re.compile(r"[a-zA-Z][a-zA-Z0-9]+:[/\\]")
 LOCK, HOST = ".rsmap-lock", ".rsmap-host"
 """The system frees the lock however a run ends. The host's name is written once it is held."""
 IDLE_SECONDS = 24 * 3600
@@ -22,6 +23,8 @@ IDLE_SECONDS = 24 * 3600
 @contextmanager
 def staging_folder(folder: Path) -> Iterator[Path]:
     """A hidden folder inside `folder`, from which finished files are renamed into place."""
+    if URL_AS_PATH.match(str(folder)):  # which would make folders named after its secrets
+        raise OutputError(f"-o takes a local path, and {folder} is a URL.")
     try:
         folder.mkdir(parents=True, exist_ok=True)
         # Not private: on Windows its files would stay so after they are moved.

@@ -166,14 +166,19 @@ def _split(text: str, separator: str) -> Rows:
 def _sheets(path: str, wanted: str) -> dict[str, list[tuple[int, list[str]]]]:
     import pyogrio
 
+    from rsmap.io.gdal import reading_vectors
+
     if is_local(path) and not Path(path).exists():
         raise LabelError(f"{path} does not exist.")
     try:
-        titles = pyogrio.list_layers(gdal_path(path))[:, 0].tolist()
-        if wanted and wanted not in titles:
-            raise LabelError(f"{shown(path)} has no sheet '{wanted}'. It has: {', '.join(titles)}.")
-        read = partial(pyogrio.raw.read, gdal_path(path), return_fids=True, FIELD_TYPES="STRING")
-        sheets = {title: read(title) for title in titles if wanted in ("", title)}
+        with reading_vectors(path):
+            titles = pyogrio.list_layers(gdal_path(path))[:, 0].tolist()
+            if wanted and wanted not in titles:
+                raise LabelError(f"{path} has no sheet '{wanted}'. It has: {', '.join(titles)}.")
+            read = partial(
+                pyogrio.raw.read, gdal_path(path), return_fids=True, FIELD_TYPES="STRING"
+            )
+            sheets = {title: read(title) for title in titles if wanted in ("", title)}
     except pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError:
         raise LabelError(f"Cannot read {shown(path)}. Save it as .xlsx, .ods or CSV.") from None
     found = {}

@@ -1,5 +1,6 @@
 """The one reader of labels, zones, references, areas of interest and masks that are vectors."""
 
+import io
 import logging
 import os
 import re
@@ -16,7 +17,9 @@ import shapely
 from rsmap.core.errors import OptionError
 from rsmap.core.grid import Grid
 from rsmap.io import tables
-from rsmap.io.urls import file_name, gdal_path, path_or_url, shown
+from rsmap.io.gdal import reading_vectors
+from rsmap.io.storage import read_bytes
+from rsmap.io.urls import file_name, gdal_path, is_remote, path_or_url, shown
 from rsmap.scene.geometry_tables import table_layer
 from rsmap.scene.vector_layers import Layer, beyond_degrees, known_crs, only, transformer
 
@@ -51,9 +54,8 @@ def read_layer(
     """
     given = known_crs(crs)
     if isinstance(source, str | os.PathLike):
-        layers = _read_file(
-            option, path_or_url(source), grid, given, areas, attributes, join_layers
-        )
+        with reading_vectors(url := path_or_url(source)):
+            layers = _read_file(option, url, grid, given, areas, attributes, join_layers)
     elif hasattr(source, "crs") and hasattr(source, "geometry"):
         layers = [_from_frame(f"the layer given as {option}", source, attributes)]
     else:
@@ -128,7 +130,8 @@ def _read_file(
         if suffix.endswith((".parquet", ".geoparquet")):  # pyogrio's GDAL has no driver for it
             import geopandas
 
-            return [_from_frame(name, geopandas.read_parquet(path), attributes)]
+            file = io.BytesIO(read_bytes(path)) if is_remote(path) else path
+            return [_from_frame(name, geopandas.read_parquet(file), attributes)]
         files = [gdal_path(path)]
         if suffix.endswith(".zip"):
             members = _members(files[0])

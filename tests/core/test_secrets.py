@@ -156,7 +156,7 @@ def test_gdals_own_threads_print_no_url(server, signed):
 
 
 def test_a_usage_error_is_cleaned(signed):
-    command = [sys.executable, "-c", "from rsmap.cli import main; main()", "inspect", "a.tif"]
-    ended = subprocess.run([*command, "--scale", signed("a")], capture_output=True, text=True)
+    command = [sys.executable, "-c", "from rsmap.cli import main; main()", "models"]
+    ended = subprocess.run([*command, signed("a")], capture_output=True, text=True)
     assert "127.0.0.1" in ended.stderr
     assert SECRET not in ended.stderr

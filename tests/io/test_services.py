@@ -9,11 +9,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import rasterio.shutil
 import shapely
 from helpers import landscape, layer, write_scene
 from servers import SECRET
 
 from rsmap.core.errors import SceneError
+from rsmap.core.grid import Box
 from rsmap.io import planetary_computer
 from rsmap.io.retries import ReadError
 from rsmap.io.s3 import is_anonymous
@@ -61,6 +63,25 @@ def test_a_stalled_server_is_reported_during_the_wait(silent, read, monkeypatch,
     assert sum(line.startswith("Trying") for line in said) == 1
 
 
+@pytest.mark.parametrize("error", [403, "drop"])
+@pytest.mark.parametrize("through_a_vrt", [False, True])
+def test_a_failed_read_of_an_uncompressed_file_is_never_zeros(
+    server, error, through_a_vrt, monkeypatch
+):
+    monkeypatch.setenv("GDAL_NUM_THREADS", "2")
+    write_scene("a.tif", landscape(600, 600), tiled=True)
+    source = f"{server.url}/a.tif"
+    if through_a_vrt:
+        rasterio.shutil.copy("a.tif", source := "a.vrt", "VRT")
+        remote = f'relativeToVRT="0">/vsicurl/{server.url}/a.tif'
+        Path(source).write_text(Path(source).read_text().replace('relativeToVRT="1">a.tif', remote))
+    raster = FileRaster(source)
+    raster.read([0], raster.header.grid, Box(0, 0, 8, 8))
+    server.fail([error] * 1000)
+    with pytest.raises(SceneError):
+        pixels(raster)
+
+
 @pytest.fixture
 def no_keys(monkeypatch):
     for name in [name for name in os.environ if name.startswith("AWS_")]:
@@ -79,6 +100,7 @@ def test_with_no_keys_s3_is_anonymous_and_no_metadata_service_is_asked(
         s3.call_s3("put_object", Bucket="scenes", Key=name, Body=content, ACL="public-read")
     s3.pipe("scenes/private.tif", scene.read_bytes())
     monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
+    monkeypatch.setenv("https_proxy", server.url)  # so that a slip cannot leave this machine
     # The mock stands in for the metadata service of both libraries.
     monkeypatch.setenv("AWS_EC2_METADATA_SERVICE_ENDPOINT", server.url)
     monkeypatch.setenv("CPL_AWS_EC2_API_ROOT_URL", server.url)
