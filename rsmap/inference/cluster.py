@@ -28,6 +28,7 @@ from rsmap.core.errors import OptionError, RsmapError, SceneError
 from rsmap.core.options import Options
 from rsmap.inference.job import Job
 from rsmap.inference.score import ScoredBlock, score_block
+from rsmap.io.retries import notice_if_slow
 from rsmap.io.scratch import temporary_folder
 from rsmap.io.urls import shown
 from rsmap.models.weights.file import Weights
@@ -124,7 +125,8 @@ def connected(options: Options) -> Iterator[Cluster]:
 def _users_client(given: str) -> Client:
     url = shown(given)  # Dask has no use for a login, and its errors would quote parts of one
     try:
-        return Client(url, set_as_default=False, timeout=CONNECT_SECONDS)
+        with notice_if_slow(url):  # Dask's timeout ends once a server takes the connection
+            return Client(url, set_as_default=False, timeout=CONNECT_SECONDS)
     except (OSError, ValueError) as error:
         raise OptionError(f"No Dask scheduler answers at --scheduler {url}.") from error
 

@@ -1,6 +1,7 @@
 """No password, token or signature is shown, whichever way a URL came in or goes out."""
 
 import logging
+import socket
 import subprocess
 import sys
 import traceback
@@ -123,10 +124,12 @@ def test_a_faulty_job_file_is_not_quoted():
     assert SECRET not in all_of(caught.value)
 
 
-def test_a_schedulers_login_is_not_shown(server, batch, scene, caplog, monkeypatch):
+def test_a_schedulers_login_is_not_shown(batch, scene, caplog, monkeypatch):
     monkeypatch.setattr("rsmap.inference.cluster.CONNECT_SECONDS", 0.2)
-    with pytest.raises(rsmap.RsmapError, match="No Dask scheduler") as caught:
-        batch(scene, scheduler=server.url.replace("http://", f"tcp://me:{SECRET}@"))
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        with pytest.raises(rsmap.RsmapError, match="No Dask scheduler") as caught:
+            batch(scene, scheduler=f"tcp://me:{SECRET}@127.0.0.1:{closed.getsockname()[1]}")
     assert SECRET not in all_of(caught.value) + caplog.text
 
 

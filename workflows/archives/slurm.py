@@ -36,6 +36,7 @@ def main() -> None:
         interface=given.interface,
         job_extra_directives=["--gres=gpu:1"] * given.gpu,
         security=True,  # other users of the cluster can reach the scheduler's port
+        shared_temp_directory=".",  # where the workers find their keys
         scheduler_options={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
     ) as cluster:
         if given.show:
