@@ -98,7 +98,7 @@ def test_with_no_keys_s3_is_anonymous_and_no_metadata_service_is_asked(
     for name in ("scene.tif", "area.geojson"):
         content = Path(name).read_bytes()
         s3.call_s3("put_object", Bucket="scenes", Key=name, Body=content, ACL="public-read")
-    s3.pipe("scenes/private.tif", scene.read_bytes())
+    s3.call_s3("put_object", Bucket="scenes", Key="private.tif", Body=b"never read", ACL="private")
     monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
     monkeypatch.setenv("https_proxy", server.url)  # so that a slip cannot leave this machine
     # The mock stands in for the metadata service of both libraries.
