@@ -121,7 +121,7 @@ def _run(
             mapper = Mapper(destination, settings, cluster, progress)
             mapped = mapper.map_all(tasks)
         rows |= {task.entry.folder: row for task, row in zip(tasks, mapped, strict=True)}
-        stopped = mapper.faults.stopped or stopped
+        stopped = mapper.failures.stopped or stopped
     rows |= _repeats(rows)
     waiting = {folder for folder, row in rows.items() if row.status == "waiting"}
     failed = {folder for folder, row in rows.items() if row.status == "failed"}
@@ -167,16 +167,16 @@ def _dry_run(
 def _survey(
     destination: Destination, entries: list[Entry], settings: Settings, listings: Listings
 ) -> Survey:
-    faults = Failures()
+    failures = Failures()
 
     def task_of(entry: Entry) -> Task | Row:
-        if faults.stopped:
+        if failures.stopped:
             return Row(entry.name, "waiting")
         try:
             task = Task(entry, settings.fingerprint(entry))
         except RsmapError as error:
-            return faults.row(entry, error)
-        faults.passed()
+            return failures.row(entry, error)
+        failures.passed()
         return task
 
     with ThreadPoolExecutor(CHECKERS) as pool:
@@ -214,7 +214,7 @@ def _survey(
             rows[folder] = row._replace(
                 edited_hectares=measure_edited(destination, folder, row.record)
             )
-    return Survey(found, rows, tasks, faults.stopped)
+    return Survey(found, rows, tasks, failures.stopped)
 
 
 def _repeats(rows: dict[str, Row]) -> dict[str, Row]:

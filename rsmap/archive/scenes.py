@@ -50,7 +50,7 @@ class Mapper:
         self, destination: Destination, settings: Settings, cluster: Cluster, progress: Progress
     ) -> None:
         self.destination, self.settings, self.cluster = destination, settings, cluster
-        self.faults = Failures()
+        self.failures = Failures()
         self._progress, self._counting = progress, threading.Lock()
         self._parts_done = self._parts = 0
 
@@ -65,13 +65,13 @@ class Mapper:
                         ended, running = wait(running, return_when=FIRST_COMPLETED)
                         for future in ended:
                             future.result()
-                    if not self.faults.stopped:  # workers may have joined
+                    if not self.failures.stopped:  # workers may have joined
                         room = min(self.cluster.threads + 1, MOST_IN_FLIGHT)
                     futures.append(pool.submit(self._row, task))
                     running.add(futures[-1])
                 return [future.result() for future in futures]
             except BaseException:
-                self.faults.stopped = "interrupted"
+                self.failures.stopped = "interrupted"
                 self.cluster.client.close()  # which frees the threads that wait for it
                 raise
 
@@ -80,7 +80,7 @@ class Mapper:
 
         def count(_stage: str, done: int, total: int) -> None:
             nonlocal counted
-            if self.faults.stopped and done < total:
+            if self.failures.stopped and done < total:
                 raise StoppedError
             with self._counting:
                 self._parts_done += (now := PARTS * done // max(total, 1)) - counted
@@ -90,13 +90,13 @@ class Mapper:
         try:
             count("", 0, 1)
             row = Row(entry.name, "done", entry.folder, record=self._map(task, count), is_new=True)
-            self.faults.passed()
+            self.failures.passed()
         except Exception as error:  # a fault of rsmap's own in one scene must not cost the rest
-            if self.faults.stopped:
+            if self.failures.stopped:
                 return Row(entry.name, "waiting")
-            row = self.faults.row(entry, error)
+            row = self.failures.row(entry, error)
             if self.cluster.client.status != "running":
-                self.faults.stopped = "The cluster's scheduler is gone."
+                self.failures.stopped = "The cluster's scheduler is gone."
         count("", 1, 1)
         return row
 

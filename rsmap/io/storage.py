@@ -84,7 +84,9 @@ def reading(source: str, verb: str = "read") -> Iterator[None]:
     try:
         with notice_if_slow(source) if is_s3(source) else nullcontext():
             yield
-    except (zipfile.BadZipFile, tarfile.TarError, *s3.s3_errors()) as error:
+    except (zipfile.BadZipFile, tarfile.TarError) as error:
+        raise SceneError(f"Cannot {verb} {shown(source)}: {error}.") from None
+    except s3.s3_errors() as error:
         cause = str(getattr(error, "strerror", None) or error).rstrip(".")
         raise SceneError(f"Cannot {verb} {shown(source)}: {cause}.{s3.advice(source)}") from None
 

@@ -144,7 +144,7 @@ def test_a_layers_nodata_crs_options_and_credentials_are_passed_on(tmp_path, ser
         assert (read(found["bucket"]["results"]["LANDCOVER"]) > 0).all()
         requests = server.take_requests()
         assert "Credential=mine/" in requests[-1]["authorization"]
-        assert SECRET not in json.dumps([found, requests])
+        assert SECRET not in repr([found, requests])
 
 
 def test_the_plugin_has_rsmaps_version_and_networks():
