@@ -26,7 +26,7 @@ LEGEND_TAG = "RSMAP_LEGEND"
 """The tag of a map's file that holds its legend."""
 
 ModelName = Literal["fg_swin_kan", "lace_net", "fs_lmffnet", "rmsenet", "csat"]
-Head = Literal["chip", "dense"]
+Head = Literal["chip", "dense", "pixel"]
 Device = Literal["auto", "cpu", "cuda", "mps"]
 Precision = Literal["auto", "fp32", "bf16", "fp16", "int8"]
 TrainingPrecision = Literal["auto", "fp32", "bf16", "fp16"]

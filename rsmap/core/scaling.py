@@ -10,6 +10,8 @@ from rsmap.core.strict import Strict
 
 Units = Literal["picture", "reflectance", "numbers"]
 
+STEPS_16_BIT, ZERO_16_BIT = 10_000, 1000
+"""A 16-bit level is reflectance x 10000 + 1000, and 0 where the band is missing."""
 MARGIN = 0.1
 """Room beyond a sample's range, as a share of it, for brighter and darker scenes."""
 PICTURE_WHITE, PICTURE_GAMMA = 0.4, 1.7
@@ -18,7 +20,10 @@ MAX_RATIO = 5
 
 
 class Scaling(Strict):
-    """How a scene's values become 8-bit grey levels, and those the network's input."""
+    """How a scene's values become whole levels, and those the network's input."""
+
+    bits: Literal[8, 16] = 8
+    """16-bit levels hold any reflectance. The rest of these fields are about 8-bit ones."""
 
     white: PositiveFloat | None = None
     """The reflectance of grey level 255; none for weights that take 8-bit pictures as they are."""
@@ -53,6 +58,14 @@ def grey_levels(planes: Iterable[np.ndarray], scaling: Scaling) -> np.ndarray:
         gain = 255 / (high - low)
         levels.append(cv2.convertScaleAbs(np.fmax(plane, low), alpha=gain, beta=-low * gain))
     return np.stack(levels)
+
+
+def levels_16_bit(reflectance: np.ndarray) -> np.ndarray:
+    """NaN, which marks a missing band, becomes 0."""
+    levels = reflectance * np.float32(STEPS_16_BIT)
+    levels += ZERO_16_BIT + 0.5
+    np.clip(levels, 1, np.iinfo(np.int16).max, out=levels)
+    return np.fmax(levels, 0, out=levels).astype(np.int16)
 
 
 def in_units_of(values: np.ndarray, units: Units, scaling: Scaling) -> np.ndarray:

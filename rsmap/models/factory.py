@@ -5,13 +5,14 @@ from typing import Any
 from safetensors.torch import load_file
 from timm.models import adapt_input_conv
 
-from rsmap.core.choices import Head, ModelName, check_choice
+from rsmap.core.choices import RGB, Head, ModelName, check_choice
 from rsmap.models.classifier import Classifier, Encoder
 from rsmap.models.csat import Csat
 from rsmap.models.fg_swin_kan import FgSwinKan
 from rsmap.models.fs_lmffnet import FsLmffNet
 from rsmap.models.lace_net import LaceNet
 from rsmap.models.rmsenet import RmseNet
+from rsmap.models.segmenter import Segmenter
 from rsmap.models.weights.backbones import Trunk, fetch_trunk, pinned_trunk
 
 ENCODERS: dict[str, type[Encoder]] = {
@@ -32,17 +33,25 @@ def create_model(
     in_channels: int = 3,
     pretrained: bool = False,
     **options: Any,
-) -> Classifier:
-    """Build a network. `pretrained` starts it from its ImageNet trunk; the rest is untrained."""
+) -> Classifier | Segmenter:
+    """Build a network. `pretrained` starts it from its ImageNet backbone; the rest is untrained.
+
+    With a pixel head, the option `encoder=False` leaves the decoder alone.
+    """
     check_choice("model", name, ModelName)
     check_choice("head", head, Head)
-    network = Classifier(ENCODERS[name](in_channels, **options), head, num_classes)
-    if pretrained and network.encoder.trunk_repo:
+    network: Classifier | Segmenter
+    if head == "pixel":
+        encoder = ENCODERS[name](len(RGB), **options) if options.pop("encoder", True) else None
+        network = Segmenter(encoder, in_channels, num_classes)
+    else:
+        network = Classifier(ENCODERS[name](in_channels, **options), head, num_classes)
+    if pretrained and network.encoder and network.encoder.trunk_repo:
         load_trunk(network, pinned_trunk(network.encoder.trunk_repo))
     return network
 
 
-def load_trunk(network: Classifier, trunk: Trunk) -> set[str]:
+def load_trunk(network: Any, trunk: Trunk) -> set[str]:
     """Copy a hub trunk into a network, and return the names of the tensors that it set."""
     module = network.encoder.get_submodule("trunk")
     own, offered = module.state_dict(), network.encoder.trunk_tensors(load_file(fetch_trunk(trunk)))

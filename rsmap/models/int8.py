@@ -47,7 +47,7 @@ class _Product(nn.Module):
         pairs = weight.unflatten(1, (-1, 2))
         largest = torch.maximum(pairs.relu().sum(2), (-pairs).relu().sum(2))
         unit = largest.amax((1, 2, 3), keepdim=True).clamp(min=1e-20) / 127
-        bias = torch.zeros(len(weight)) if layer.bias is None else layer.bias.detach().clone()
+        bias = weight.new_zeros(len(weight)) if layer.bias is None else layer.bias.detach().clone()
         self.register_buffer("per_step", self._by_channel(1 / step))
         self.register_buffer("matrix", (weight / unit).round().to(torch.int8))
         self.register_buffer("unit", unit)

@@ -1,4 +1,6 @@
-"""A weights file as a torch module that maps 8-bit chips to probabilities."""
+"""A weights file as a torch module that maps chips to probabilities."""
+
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -6,18 +8,23 @@ from torch import Tensor, nn
 from rsmap.core.errors import WeightsError
 from rsmap.models.classifier import Classifier
 from rsmap.models.factory import create_model, load_trunk
-from rsmap.models.standardise import Standardise
+from rsmap.models.segmenter import Segmenter
+from rsmap.models.standardise import Standardise, StandardiseReflectance
 from rsmap.models.taught import make_taught
 from rsmap.models.weights.file import LOW_RANK_DOWN, LOW_RANK_UP, Weights
 from rsmap.models.weights.info import WeightsInfo
 
 
 class ChipScorer(nn.Module):
-    """8-bit chips in, probabilities (batch, cells, cells, outputs) out."""
+    """Chips of whole levels in, probabilities (batch, cells, cells, outputs) out."""
 
-    def __init__(self, network: Classifier, info: WeightsInfo) -> None:
+    def __init__(self, network: Any, info: WeightsInfo) -> None:
         super().__init__()
-        self.standardise = Standardise(info.scaling)
+        self.standardise: nn.Module = (
+            Standardise(info.scaling)
+            if info.scaling.bits == 8
+            else StandardiseReflectance(len(info.bands))
+        )
         self.network = network
         self.temperature = info.temperature
 
@@ -33,8 +40,9 @@ def as_cells(logits: Tensor) -> Tensor:
     return logits[..., None, None] if logits.ndim == 2 else logits
 
 
-def untrained_network(info: WeightsInfo) -> Classifier:
-    outputs, bands = info.outputs, len(info.bands)
+def untrained_network(info: WeightsInfo) -> Classifier | Segmenter:
+    flags = len(info.inputs) - len(info.bands)
+    outputs, bands = info.outputs, len(info.inputs) + flags
     if info.taught:
         outputs, bands = info.taught.start_outputs, len(info.taught.colours.mean)
     try:
@@ -43,7 +51,7 @@ def untrained_network(info: WeightsInfo) -> Classifier:
         )
     except (TypeError, LookupError, ValueError) as error:
         raise WeightsError(f"{info.model} cannot take {info.options}: {error!r}.") from error
-    return make_taught(network, info)
+    return make_taught(network, info) if isinstance(network, Classifier) else network
 
 
 def load_scorer(weights: Weights) -> ChipScorer:

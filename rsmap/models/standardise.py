@@ -3,10 +3,15 @@
 import torch
 from torch import Tensor, nn
 
-from rsmap.core.scaling import Scaling
+from rsmap.core.scaling import STEPS_16_BIT, ZERO_16_BIT, Scaling
 
 LUMA = (0.299, 0.587, 0.114)
 BINOMIAL = torch.tensor([1.0, 4, 6, 4, 1]) / 16
+
+
+DARKEST = 0.01
+"""Added to reflectance, so that the noise of the darkest water is not magnified."""
+ROOT_MEAN, ROOT_SPREAD = 0.58, 0.08
 
 
 class Standardise(nn.Module):
@@ -38,3 +43,21 @@ class Standardise(nn.Module):
             chroma = nn.functional.pad(x - grey, (2, 2, 2, 2), mode="reflect")
             x = grey + nn.functional.conv2d(chroma, self.blur, groups=3)
         return (x - self.mean) / self.std
+
+
+class StandardiseReflectance(nn.Module):
+    """16-bit chips to the fourth root of each band, then a flag for each optional band.
+
+    Like a logarithm the root spreads dark ground and leaves room for snow, and it is quicker.
+    """
+
+    def __init__(self, needed_bands: int) -> None:
+        super().__init__()
+        self.needed_bands = needed_bands
+
+    def forward(self, chips: Tensor) -> Tensor:
+        levels = chips.float()
+        present = levels.clamp(max=1)
+        reflectance = (levels - ZERO_16_BIT).clamp(min=0) / STEPS_16_BIT
+        roots = ((reflectance + DARKEST).sqrt().sqrt() - ROOT_MEAN) / ROOT_SPREAD
+        return torch.cat([roots * present, present[:, self.needed_bands :]], 1)

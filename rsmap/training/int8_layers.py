@@ -21,17 +21,20 @@ FEWEST_TOKENS = 49
 Layers = Mapping[str, nn.Module]
 
 
-def int8_tensors(scorer: ChipScorer, chips: np.ndarray, allowed: float) -> dict[str, np.ndarray]:
+def int8_tensors(
+    scorer: ChipScorer, chips: np.ndarray, allowed: float, device: torch.device | str = "cpu"
+) -> dict[str, np.ndarray]:
     """The ranges or spreads of each layer that is to run in int8, by their names in a file.
 
     `allowed` is an error in the log-odds of a cell's best two classes where they are close: a root
     mean square.
     """
     layers = {name: layer for name, layer in scorer.network.named_modules() if is_product(layer)}
-    images = torch.from_numpy(chips)
+    images = torch.from_numpy(chips).to(device)
+    scorer.to(device)
     tensors, work = _measure(scorer, layers, images[TRIAL_CHIPS:])
     errors = _errors(scorer, {name: layers[name] for name in work}, tensors, images[:TRIAL_CHIPS])
-    return {name: tensors[name].numpy() for name in _chosen(errors, work, allowed**2)}
+    return {name: tensors[name].cpu().numpy() for name in _chosen(errors, work, allowed**2)}
 
 
 def _chosen(errors: Mapping[str, float], work: Mapping[str, int], budget: float) -> list[str]:
@@ -105,7 +108,7 @@ def _errors(
             best, second = logits[0].flatten(1).topk(2, 0).values
             odds = best - second
             closeness = (odds.sigmoid() * (-odds).sigmoid()).detach().clamp(min=1e-9)
-            signs = torch.randn(len(odds), generator=random).sign()
+            signs = torch.randn(len(odds), generator=random).sign().to(odds.device)
             (odds @ (signs * closeness / closeness.norm())).backward()
     return errors
 

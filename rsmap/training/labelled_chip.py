@@ -1,8 +1,14 @@
 """One training chip and what it should score."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
+
+Batch = tuple[Tensor, Tensor, Tensor]
+"""The fields of some samples."""
 
 
 class Sample(NamedTuple):
@@ -13,3 +19,11 @@ class Sample(NamedTuple):
     squares: np.ndarray = np.empty((0, 4), np.float32)
     """(squares, 4): class, first cell row and column, and the class's usual share, of each square
     that only contains its class. Spare rows have a negative class."""
+
+
+class ReadyMade:
+    """For a course whose datasets hold finished samples."""
+
+    def on_device(self, batch: Sequence[Tensor], device: torch.device, training: bool) -> Batch:
+        image, shares, squares = batch
+        return image.to(device), shares.to(device), squares

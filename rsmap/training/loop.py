@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from rsmap.core.choices import Device, Progress, TrainingPrecision
+from rsmap.core.errors import OptionError
 from rsmap.io.scratch import staging_folder
 from rsmap.models.scorer import load_scorer
 from rsmap.models.weights.file import Weights, read_weights, write_weights
@@ -15,9 +16,10 @@ from rsmap.training.curves import write_curves
 from rsmap.training.head import fit_head
 from rsmap.training.int8_layers import RANGE_CHIPS, int8_tensors
 from rsmap.training.lora import trained_tensors
-from rsmap.training.plan import plan_training
+from rsmap.training.plan import Plan, plan_training
 from rsmap.training.recipe import Recipe
 from rsmap.training.run import Run
+from rsmap.training.segmentation.plan import SegmentationPlan, plan_segmentation
 from rsmap.training.steps import check_workers, take_steps, take_steps_in_parallel
 
 log = logging.getLogger(__name__)
@@ -38,7 +40,13 @@ def train(
     """Train, and write `output`. An interrupted run goes on from `<output>.checkpoint`."""
     device = choose_device(device)
     check_workers(workers, recipe.schedule.batch_size, device)
-    plan = plan_training(data, recipe, start, Network(teacher, device) if teacher else None)
+    plan: Plan | SegmentationPlan
+    if recipe.head != "pixel":
+        plan = plan_training(data, recipe, start, Network(teacher, device) if teacher else None)
+    elif teacher:
+        raise OptionError("--teacher is for a dense head. A pixel head's labels say where all is.")
+    else:
+        plan = plan_segmentation(data, recipe, start)
     counts = ", ".join(f"{len(images):,} for {part}" for part, images in plan.split.items())
     log.info("%d classes; images: %s.", len(plan.info.classes), counts)
     run = Run(plan, device, precision)
@@ -48,7 +56,7 @@ def train(
         log.info("Going on from step %d of %s.", run.steps_done, checkpoint)
     elif start:
         run.start_from(start)
-    elif recipe.schedule.fit_head_first and plan.info.trunk:
+    elif isinstance(plan, Plan) and recipe.schedule.fit_head_first and plan.info.trunk:
         fit_head(run, plan.training_images(), partial(progress, "Fitting the head"))
     run.save(checkpoint)  # an output that cannot be written fails now, not hours from now
 
@@ -61,22 +69,24 @@ def train(
         take_steps_in_parallel(run, precision, checkpoint, on_step, workers)
 
     last = run.history[-1]
-    accuracy = "validation_accuracy" if recipe.head == "chip" else "validation_cell_accuracy"
+    accuracy = "validation_cell_accuracy" if recipe.head == "dense" else "validation_accuracy"
     scores = {
         accuracy: round(last["validation_accuracy"], 4),
         "validation_calibration_error": round(last["validation_calibration_error"], 4),
     }
+    if recipe.head == "pixel":
+        scores["validation_mean_iou"] = round(last["validation_mean_iou"], 4)
     info = plan.info.model_copy(
         update={"temperature": round(last["temperature"], 3), "scores": scores}
     )
-    tensors = trained_tensors(run.scorer.network) | plan.digests() | plan.envelope()
+    tensors = trained_tensors(run.scorer.network) | plan.digests() | plan.range_tensors()
     if plan.knows_its_data:
         log.info("Measuring which layers can run in int8.")
         with staging_folder(output.parent) as staging:
             write_weights(staging / "draft", info, tensors, int8=recipe.store_int8)
             scorer = load_scorer(read_weights(staging / "draft"))
-        tensors |= int8_tensors(scorer, plan.sample_chips(RANGE_CHIPS), recipe.int8_error)
-        tensors |= plan.familiar_colours()
+        chips = plan.sample_chips(RANGE_CHIPS, run.device)
+        tensors |= int8_tensors(scorer, chips, recipe.int8_error, run.device)
     write_weights(output, info, tensors, int8=recipe.store_int8)
     write_curves(run.history, output)
     checkpoint.unlink()

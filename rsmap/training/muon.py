@@ -3,6 +3,7 @@
 torch's own takes no convolutions, and works in bf16, which most CPUs only emulate.
 """
 
+from collections import defaultdict
 from typing import Any
 
 import torch
@@ -22,14 +23,14 @@ def is_matrix(name: str, parameter: Tensor) -> bool:
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:
-    """The matrix with all its singular values moved close to 1."""
-    if matrix.shape[0] > matrix.shape[1]:
-        return orthogonalised(matrix.T).T
+    """Each of a stack of matrices, with all its singular values moved close to 1."""
+    if matrix.shape[1] > matrix.shape[2]:
+        return orthogonalised(matrix.mT).mT
     a, b, c = NEWTON_SCHULZ
-    x = matrix / (matrix.norm() + 1e-12)
+    x = matrix / (matrix.norm(dim=(1, 2), keepdim=True) + 1e-12)
     for _ in range(ITERATIONS):
-        gram = x @ x.T
-        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
     return x
 
 
@@ -39,18 +40,26 @@ class Muon(torch.optim.AdamW):
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
+            # Matrices of one shape move together, or a GPU would wait for each one's launches.
+            alike = defaultdict(list)
             for parameter in group["params"] if group["matrices"] else ():
                 if parameter.grad is not None:
-                    self._move(parameter, parameter.grad.flatten(1), group)
-                    parameter.grad = None
+                    alike[parameter.shape].append(parameter)
+            for parameters in alike.values():
+                self._move(parameters, group)
         return super().step(closure)
 
-    def _move(self, parameter: Tensor, gradient: Tensor, group: dict[str, Any]) -> None:
-        state, inertia = self.state[parameter], group["betas"][0]
-        if not state:  # AdamW looks for a step in every state that it loads
-            state.update(step=torch.zeros(()), momentum=torch.zeros_like(gradient))
-        momentum = state["momentum"].lerp_(gradient, 1 - inertia)
-        direction = orthogonalised(gradient.lerp(momentum, inertia))
-        size = group["lr"] * ADAM_STEP * max(direction.shape) ** 0.5
-        parameter.mul_(1 - group["lr"] * group["weight_decay"])
-        parameter.sub_(direction.reshape(parameter.shape), alpha=size)
+    def _move(self, parameters: list[Any], group: dict[str, Any]) -> None:
+        inertia = group["betas"][0]
+        ahead = []
+        for parameter in parameters:
+            state, gradient = self.state[parameter], parameter.grad.flatten(1)
+            if not state:  # AdamW looks for a step in every state that it loads
+                state.update(step=torch.zeros(()), momentum=torch.zeros_like(gradient))
+            ahead.append(gradient.lerp(state["momentum"].lerp_(gradient, 1 - inertia), inertia))
+            parameter.grad = None
+        directions = orthogonalised(torch.stack(ahead))
+        size = group["lr"] * ADAM_STEP * max(directions.shape[1:]) ** 0.5
+        for parameter, direction in zip(parameters, directions, strict=True):
+            parameter.mul_(1 - group["lr"] * group["weight_decay"])
+            parameter.sub_(direction.reshape(parameter.shape), alpha=size)

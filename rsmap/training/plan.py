@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+import torch
 from torch.utils.data import Dataset
 
 from rsmap.core.choices import CHIP, RGB
@@ -21,7 +22,7 @@ from rsmap.runtime import Network
 from rsmap.training import folders
 from rsmap.training.cut_and_paste import Mosaics
 from rsmap.training.folders import Part, Split
-from rsmap.training.labelled_chip import Sample
+from rsmap.training.labelled_chip import ReadyMade, Sample
 from rsmap.training.patches import Patch
 from rsmap.training.reader import Reader, Survey, middle_chip, options_to_remember
 from rsmap.training.recipe import Disturbance, Recipe
@@ -33,7 +34,7 @@ FAMILIAR_CHIPS = 500
 
 
 @dataclass(frozen=True)
-class Plan:
+class Plan(ReadyMade):
     recipe: Recipe
     info: WeightsInfo
     split: Split
@@ -107,10 +108,14 @@ class Plan:
                 seen += (before["epochs"] or 1) * len(self.split["train"])
         return seen >= FAMILIAR_CHIPS
 
-    def sample_chips(self, count: int) -> np.ndarray:
+    def sample_chips(self, count: int, device: torch.device) -> np.ndarray:
         if self.info.head == "chip":
             return _images(Shuffled(self.training_images(), self.recipe, count))
         return _images(Mosaics(self._training_patches, self.recipe, count))
+
+    def range_tensors(self) -> dict[str, np.ndarray]:
+        """For the out-of-distribution check."""
+        return self.envelope() | (self.familiar_colours() if self.knows_its_data else {})
 
     def familiar_colours(self) -> dict[str, np.ndarray]:
         """Of clear mosaics."""

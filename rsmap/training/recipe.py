@@ -31,7 +31,7 @@ BY_CLASS = (
 
 
 class RecipeClass(LandClass):
-    folders: tuple[str, ...] = Field(min_length=1)
+    folders: tuple[str, ...] = ()
     narrow: bool = False
     """Its images only contain one, as those of a road or a river do."""
     partly: dict[str, Annotated[float, Field(ge=0.15, le=0.85)]] = Field(default_factory=dict)
@@ -128,6 +128,53 @@ class Layout(Strict):
     """How often each class is one of them."""
 
 
+class Pasting(Strict):
+    """How a pixel head's chips are cut and pasted. The rest have a few large pieces."""
+
+    whole: Share = 0.3
+    """The share of chips that are cut from one image."""
+    patchwork: Share = 0.35
+    """The share with many pieces, which the smallest images can fill too."""
+    balance: Share = 0.5
+    """At 0 classes are drawn as often as they occur, and at 1 all equally often."""
+    pasted: Share = 0.75
+    """The share of chips that get plots and ribbons."""
+    plots: int = Field(default=30, ge=0, le=35)
+    ribbons: int = Field(default=4, ge=0, le=8)
+    """The most of each on 224 x 224 pixels."""
+    plot_classes: dict[str, PositiveFloat] = Field(default_factory=dict)
+    ribbon_classes: dict[str, PositiveFloat] = Field(default_factory=dict)
+    """How often each class is one of them."""
+    soft_edges: Share = 0.7
+
+    @model_validator(mode="after")
+    def _check_shares(self) -> Self:
+        if self.whole + self.patchwork > 1:
+            raise ValueError("whole and patchwork add up to more than 1")
+        return self
+
+
+class Sensing(Strict):
+    """The share of a pixel head's chips that get each augmentation."""
+
+    terrain: Share = 0.25
+    rough_water: Share = 0.6
+    cloud: Share = 0.16
+    corrected: Share = 0.5
+    """Level-2A."""
+    rgb: Share = 0.22
+    four_bands: Share = 0.18
+    six_bands: Share = 0.22
+    any_bands: Share = 0.05
+    """The rest have all nine."""
+    landsat: Share = 0.8
+    """Of those with six bands, the share that are coarse."""
+    coarse: Share = 0.15
+    blocky: Share = 0.25
+    """Their 20 m bands were enlarged by nearest neighbour."""
+    picture: Share = 0.3
+
+
 class Schedule(Strict):
     steps: PositiveInt | None = None
     epochs: PositiveFloat | None = None
@@ -164,6 +211,7 @@ class Recipe(Strict):
     model: ModelName = DEFAULT_MODEL
     head: Head = "dense"
     options: dict[str, Any] = Field(default_factory=dict)
+    chip: Literal[224, 448] = CHIP
     pretrained: bool = True
     seed: NonNegativeInt = 0
     repeats: PositiveInt = 1
@@ -178,6 +226,8 @@ class Recipe(Strict):
     augment: Augment = Augment()
     mosaic: Layout = Layout()
     disturbance: Disturbance = Disturbance()
+    pasting: Pasting = Pasting()
+    sensing: Sensing = Sensing()
     schedule: Schedule
     published: tuple[Published, ...] = ()
 
@@ -187,10 +237,13 @@ class Recipe(Strict):
         if (schedule.steps is None) == (schedule.epochs is None):
             raise ValueError("schedule: give either steps or epochs")
         for_chips = schedule.epochs or schedule.fit_head_first or self.augment != Augment()
-        if self.head == "dense" and for_chips:
+        if self.head != "chip" and for_chips:
             raise ValueError('epochs, fit_head_first and [augment]: they need head = "chip"')
-        if self.head == "chip" and (self.mosaic, self.disturbance) != (Layout(), Disturbance()):
+        if self.head != "dense" and (self.mosaic, self.disturbance) != (Layout(), Disturbance()):
             raise ValueError('[mosaic] and [disturbance]: they need head = "dense"')
+        for_pixels = (self.chip, self.pasting, self.sensing) != (CHIP, Pasting(), Sensing())
+        if self.head != "pixel" and for_pixels:
+            raise ValueError('chip, [pasting] and [sensing]: they need head = "pixel"')
         return self
 
     @model_validator(mode="after")
@@ -201,6 +254,14 @@ class Recipe(Strict):
             raise ValueError("classes: give two or more")
         if len({land.name for land in self.classes}) < len(self.classes):
             raise ValueError("classes: two have the same name")
+        if self.head == "pixel":
+            if not {*self.pasting.plot_classes, *self.pasting.ribbon_classes} <= wide or not wide:
+                raise ValueError(
+                    "classes: give them all, and name no others in [pasting]"
+                )
+            return self
+        if not all(land.folders for land in self.classes):
+            raise ValueError("classes: give each its folders")
         if len(set(folders)) < len(folders):
             raise ValueError("classes: two have the same folder")
         if self.classes and all(land.narrow or land.water for land in self.classes):

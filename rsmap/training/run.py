@@ -3,6 +3,7 @@
 import hashlib
 import math
 import pickle
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -20,7 +21,7 @@ from rsmap.models.layers.kan import Kan, spline_l1
 from rsmap.models.scorer import ChipScorer, as_cells, untrained_network
 from rsmap.models.weights.file import Weights
 from rsmap.models.weights.info import WeightsInfo
-from rsmap.training.labelled_chip import Sample
+from rsmap.training.labelled_chip import Batch
 from rsmap.training.lora import add_updates, load_trained, trained_tensors
 from rsmap.training.loss import cell_loss
 from rsmap.training.muon import Muon, is_matrix
@@ -41,8 +42,11 @@ class Course(Protocol):
     def steps(self) -> int: ...
     @property
     def validate_every(self) -> int: ...
-    def training_chips(self) -> Dataset[Sample]: ...
-    def validation_chips(self) -> Dataset[Sample] | None: ...
+    def training_chips(self) -> Dataset[Any]: ...
+    def validation_chips(self) -> Dataset[Any] | None: ...
+    def on_device(self, batch: Sequence[Tensor], device: torch.device, training: bool) -> Batch:
+        """A batch of either dataset as chips, their classes' shares, and `Sample.squares`."""
+
     def digests(self) -> dict[str, np.ndarray]: ...
 
 
@@ -55,7 +59,7 @@ class Run:
         pretrained = load_trunk(network, plan.info.trunk) if plan.info.trunk else set()
         if schedule.low_rank:
             add_updates(network, pretrained, schedule.low_rank)
-        if not plan.info.trunk:  # the convolutional networks train faster so
+        if not plan.info.trunk or plan.info.head == "pixel":  # convolutions train faster so
             network.to(memory_format=torch.channels_last)
         if schedule.compile:
             # Four stages, each in training and in validation, at whole and partial batches.
@@ -81,11 +85,12 @@ class Run:
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
 
-    def step(self, image: Tensor, shares: Tensor, squares: Tensor) -> float:
+    def step(self, *batch: Tensor) -> float:
         recipe = self.plan.recipe
+        image, shares, squares = self.plan.on_device(batch, self.device, training=True)
         with self.autocast():
-            logits = as_cells(self.stepped(self.scorer.standardise(image.to(self.device))))
-        loss = cell_loss(logits, shares.to(self.device), squares, recipe)
+            logits = as_cells(self.stepped(self.scorer.standardise(image)))
+        loss = cell_loss(logits, shares, squares, recipe)
         if not loss.isfinite():
             raise TrainingError("Training diverged. Lower the recipe's learning_rate.")
         self.optimiser.zero_grad()
@@ -103,7 +108,10 @@ class Run:
     def start_from(self, start: Weights) -> None:
         network, tensors = self.scorer.network, start.tensors()
         own, legends = trained_tensors(network), (start.info, self.plan.info)
-        if len({(info.class_names, info.outputs) for info in legends}) > 1:
+        if self.plan.info.head == "pixel" and start.info.head != "pixel":
+            encoder = {name: x for name, x in tensors.items() if name.startswith("encoder.")}
+            tensors = encoder | {name: x for name, x in own.items() if name.startswith("head.")}
+        elif len({(info.class_names, info.outputs) for info in legends}) > 1:
             tensors |= {name: own[name] for name in network.class_tensors()}
         if own.keys() != tensors.keys() or any(own[n].shape != t.shape for n, t in tensors.items()):
             raise TrainingError(

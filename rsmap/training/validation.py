@@ -1,27 +1,33 @@
 """Scoring a network on held-out chips, and fitting its confidence to its accuracy."""
 
+import math
+from typing import Any
+
 import torch
 from scipy.optimize import minimize_scalar
 from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader, Dataset
 
-from rsmap.training.labelled_chip import Sample
 from rsmap.training.run import Run
 
 CONFIDENCE_BINS = 15
+MOST_CELLS = 64
+"""Along the side of a chip. Neighbouring pixels would add little."""
 
 
 @torch.no_grad()
-def validate(run: Run, chips: Dataset[Sample]) -> dict[str, float]:
+def validate(run: Run, chips: Dataset[Any]) -> dict[str, float]:
     """Scores on the cells that are mostly of one class, and the temperature that calibrates."""
     run.scorer.eval()
     cell_logits, cell_labels = [], []
-    for image, shares, _ in DataLoader(chips, run.plan.recipe.schedule.batch_size):
-        share, label = shares.max(1)
+    for batch in DataLoader(chips, run.plan.recipe.schedule.batch_size):
+        image, shares, _ = run.plan.on_device(batch, run.device, training=False)
         with run.autocast():
-            logits = run.scorer.logits(image.to(run.device)).float().cpu().permute(0, 2, 3, 1)
-        cell_logits.append(logits[share > 0.5])
-        cell_labels.append(label[share > 0.5])
+            logits = run.scorer.logits(image).float()
+        spacing = math.ceil(logits.shape[-1] / MOST_CELLS)
+        share, label = shares[..., ::spacing, ::spacing].max(1)
+        cell_logits.append(logits[..., ::spacing, ::spacing].movedim(1, -1)[share > 0.5].cpu())
+        cell_labels.append(label[share > 0.5].cpu())
     run.scorer.train()
     logits, labels = torch.cat(cell_logits), torch.cat(cell_labels)
 
@@ -34,7 +40,10 @@ def validate(run: Run, chips: Dataset[Sample]) -> dict[str, float]:
     confidence, found = (logits / temperature).softmax(1).max(1)
     right = (found == labels).float()
     gaps = torch.bincount((confidence * CONFIDENCE_BINS).long(), confidence - right)
+    both = torch.bincount(labels, right, logits.shape[1])
+    labelled, mapped = (torch.bincount(codes, minlength=len(both)) for codes in (labels, found))
     return {
+        "validation_mean_iou": (both / (labelled + mapped - both))[labelled > 0].mean().item(),
         "validation_loss": cross_entropy(logits, labels).item(),
         "validation_accuracy": right.mean().item(),
         "validation_calibration_error": gaps.abs().sum().item() / len(right),

@@ -280,7 +280,7 @@ def test_muon_evens_out_a_matrixs_singular_values():
     torch.manual_seed(0)
     matrix = torch.randn(40, 12) * torch.logspace(0, 1.5, 12)
     left, _, right = torch.linalg.svd(matrix, full_matrices=False)
-    sizes = left.T @ orthogonalised(matrix) @ right.T
+    sizes = left.T @ orthogonalised(matrix[None])[0] @ right.T
     torch.testing.assert_close(sizes, torch.diag(sizes.diag()), atol=1e-3, rtol=0)
     assert 0.6 < sizes.diag().min() < sizes.diag().max() < 1.3
 

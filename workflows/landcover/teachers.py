@@ -1,88 +1,71 @@
-# /// script
-# requires-python = "==3.13.*"
-# dependencies = ["numpy<2.4", "rasterio", "tensorflow-cpu", "ukis-csmask[cpu]"]
-# ///
-"""Run the two teachers on a folder of imagery: `uv run teachers.py FOLDER DYNAMIC_WORLD_MODEL`.
+"""Run the two teachers on a folder of imagery: `python teachers.py FOLDER DYNAMIC_WORLD.npz`.
 
-TensorFlow has no build for rsmap's Python, so this has an environment of its own. Images that are
-done already are skipped.
+Images that are done already are skipped. One that has a cloud mask in `masks/` (CloudSEN12's codes)
+needs no cloud network.
 """
 
-import csv
 import sys
-import warnings
+from functools import cache
+from itertools import product
 from pathlib import Path
 
+import cv2
 import numpy as np
-import rasterio
-import tensorflow as tf
+from dynamic_world import DynamicWorld
+from folder import Row, read_bands, read_reflectance, read_rows, teachers_path
+from scipy import ndimage
+from scipy.special import softmax
 from ukis_csmask.mask import CSmask
 
-# Dynamic World's published input scaling: the offset and spread of each band's logarithm.
-OFFSETS = np.array([1.74173, 1.72612, 1.67983, 1.77350, 2.28915, 2.38294, 2.38289, 2.19525, 1.55481])
-SPREADS = np.array([2.02330, 2.03891, 2.17959, 2.28901, 2.61717, 2.77342, 2.75783, 2.78909, 2.41405])
-# It needs Level-1C, which is about GAIN x Level-2A + HAZE.
-GAIN = np.array([0.63, 0.68, 0.78, 0.75, 0.80, 0.85, 0.80, 0.90, 0.82])
-HAZE = np.array([0.080, 0.052, 0.033, 0.030, 0.031, 0.030, 0.027, 0.004, 0.002])
+from rsmap.core.scaling import STEPS_16_BIT
+
 CLOUD_BANDS = {"blue": 0, "green": 1, "red": 2, "nir": 6, "swir16": 7, "swir22": 8}
-CLOUD_SHRINK = 2
-"""The cloud network works best on pixels coarser than 10 m."""
 CLOUD_TILE = 256
-SMALLEST_CLOUDY = 128
-"""Smaller images are patches of data sets, which were chosen to be clear."""
+MASK_CLOUD, MASK_SHADOW = (1, 2), 3
 
 
-def land_cover(network, reflectance: np.ndarray, level: str) -> np.ndarray:
-    """(rows, columns, 9) reflectance to the probabilities of Dynamic World's nine classes."""
-    at_top = reflectance * GAIN + HAZE if level == "L2A" else reflectance
-    scaled = 5 * (np.log1p(50 * at_top) - OFFSETS) / SPREADS - 1
-    return tf.nn.softmax(network(tf.sigmoid(scaled.astype(np.float32))[None]))[0].numpy()
+@cache
+def cloud_network(level: str) -> CSmask:
+    blank = np.zeros((CLOUD_TILE, CLOUD_TILE, len(CLOUD_BANDS)), np.float32)
+    return CSmask(blank, list(CLOUD_BANDS), level)
 
 
-class Clouds:
-    """UKIS-CSMASK's network for one level. Its own interface gives no probabilities."""
-
-    def __init__(self, level: str) -> None:
-        blank = np.zeros((CLOUD_TILE, CLOUD_TILE, len(CLOUD_BANDS)), np.float32)
-        self.model = CSmask(blank, list(CLOUD_BANDS), level)
-
-    def probabilities(self, reflectance: np.ndarray) -> np.ndarray:
-        """Of cloud and of shadow."""
-        size = reflectance.shape[:2]
-        small = tf.image.resize(reflectance, [n // CLOUD_SHRINK for n in size], "area").numpy()
-        small = (small[..., list(CLOUD_BANDS.values())] - self.model.band_mean) / self.model.band_std
-        rows, columns = small.shape[:2]
-        margins = (0, -rows % CLOUD_TILE), (0, -columns % CLOUD_TILE), (0, 0)
-        padded = np.pad(small, margins, "symmetric").astype(np.float32).transpose(2, 0, 1)
-        logits = np.empty((3, *padded.shape[1:]), np.float32)
-        for top in range(0, rows, CLOUD_TILE):
-            for left in range(0, columns, CLOUD_TILE):
-                tile = np.s_[:, top : top + CLOUD_TILE, left : left + CLOUD_TILE]
-                inputs = {self.model.input_names: padded[tile][None]}
-                logits[tile] = self.model.session.run(None, inputs)[0][0]
-        found = tf.nn.softmax(logits[:, :rows, :columns].transpose(1, 2, 0))
-        return tf.image.resize(found[..., 1:], size).numpy()
+def cloud_and_shadow(folder: Path, row: Row) -> np.ndarray | float:
+    """Their probabilities by UKIS-CSMASK, whose own interface gives none. It is best at 20 m."""
+    if (folder / "masks" / row["file"]).exists():
+        [codes] = read_bands(folder / "masks" / row["file"])
+        return np.array([np.isin(codes, MASK_CLOUD), codes == MASK_SHADOW])
+    if row.get("sky") in ("clear", "overcast"):
+        return 0
+    model = cloud_network(row["level"])
+    bands = read_bands(folder / "images" / row["file"])[list(CLOUD_BANDS.values())]
+    small = np.dstack([cv2.resize(x, None, fx=0.5, fy=0.5) for x in bands]) / STEPS_16_BIT
+    rows, columns, _ = small.shape
+    margins = (0, -rows % CLOUD_TILE), (0, -columns % CLOUD_TILE), (0, 0)
+    padded = np.pad((small - model.band_mean) / model.band_std, margins, "symmetric")
+    logits = np.empty((3, *padded.shape[:2]), np.float32)
+    for top, left in product(range(0, rows, CLOUD_TILE), range(0, columns, CLOUD_TILE)):
+        tile = np.s_[top : top + CLOUD_TILE, left : left + CLOUD_TILE]
+        inputs = {model.input_names: padded[tile].transpose(2, 0, 1)[None].astype(np.float32)}
+        logits[:, *tile] = model.session.run(None, inputs)[0][0]
+    found = softmax(logits[:, :rows, :columns], axis=0)[1:]
+    return np.array([cv2.resize(plane, bands.shape[:0:-1]) for plane in found])
 
 
-def main(folder: Path, model: str) -> None:
-    warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
-    network = tf.function(tf.saved_model.load(model).__call__)
-    clouds = {level: Clouds(level) for level in ("L1C", "L2A")}
+def main(folder: Path, weights: Path) -> None:
+    teacher = DynamicWorld(weights)
     (folder / "teachers").mkdir(exist_ok=True)
-    for row in csv.DictReader((folder / "index.csv").read_text("utf-8-sig").splitlines()):
-        output = (folder / "teachers" / row["file"]).with_suffix(".npy")
-        if output.exists():
+    for row in read_rows(folder):
+        if row.get("labelled") == "yes" or teachers_path(folder, row).exists():
             continue
-        with rasterio.open(folder / "images" / row["file"]) as image:
-            if image.count < len(GAIN):
-                continue
-            reflectance = image.read().transpose(1, 2, 0) / np.float32(10000)
-        found = np.zeros((*reflectance.shape[:2], 11), np.float32)
-        found[..., :9] = land_cover(network, reflectance, row["level"])
-        if min(reflectance.shape[:2]) >= SMALLEST_CLOUDY:
-            found[..., 9:] = clouds[row["level"]].probabilities(reflectance)
-        np.save(output, np.rint(255 * found).astype(np.uint8).transpose(2, 0, 1))
+        reflectance, valid = read_reflectance(folder, row)
+        if not valid.all():  # black would be taken for water along its edge
+            _, nearest = ndimage.distance_transform_edt(~valid, return_indices=True)
+            reflectance = reflectance[*nearest]
+        found = np.empty((11, *valid.shape), np.float32)
+        found[:9], found[9:] = teacher.probabilities(reflectance), cloud_and_shadow(folder, row)
+        np.save(teachers_path(folder, row), np.rint(255 * found).astype(np.uint8))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2])
+    main(*map(Path, sys.argv[1:3]))

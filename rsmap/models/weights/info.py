@@ -1,10 +1,10 @@
 """What a weights file says about itself. docs/weights.md describes each field."""
 
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, model_validator
 
-from rsmap.core.choices import CELLS, MAX_CLASSES, Head, ModelName, SensorName
+from rsmap.core.choices import CELL, CHIP, MAX_CLASSES, Head, ModelName, SensorName
 from rsmap.core.legend import LandClass
 from rsmap.core.scaling import Scaling
 from rsmap.core.strict import Strict
@@ -71,6 +71,9 @@ class WeightsInfo(Strict):
     """The network has one more output after the classes: cloud."""
     bands: tuple[str, ...] = Field(min_length=1)
     optional_bands: tuple[str, ...] = ()
+    """A pixel head takes those that a scene has. With another head, near infrared gives NDWI."""
+    chip: Literal[224, 448] = CHIP
+    """Network pixels along the side of a chip."""
     scaling: Scaling
     ground_size: PositiveFloat
     """Metres that one network pixel covers."""
@@ -96,6 +99,9 @@ class WeightsInfo(Strict):
             raise ValueError("scaling needs one rising range for each band")
         if len({land.name for land in self.classes}) < len(self.classes):
             raise ValueError("two classes have the same name")
+        is_pixel = self.head == "pixel"
+        if is_pixel != (self.scaling.bits == 16) or (self.chip != CHIP and not is_pixel):
+            raise ValueError("a pixel head, and no other, takes 16-bit levels and larger chips")
         return self
 
     @property
@@ -115,6 +121,20 @@ class WeightsInfo(Strict):
         return max(self.ground_size, pixel_size / 2) if self.coarsest else self.ground_size
 
     @property
+    def inputs(self) -> tuple[str, ...]:
+        """The bands of a chip."""
+        return self.bands + self.optional_bands if self.head == "pixel" else self.bands
+
+    @property
+    def chip_dtype(self) -> str:
+        return "int16" if self.scaling.bits == 16 else "uint8"
+
+    @property
+    def stride(self) -> int:
+        """Network pixels along the side of what the head gives one class."""
+        return {"chip": self.chip, "dense": CELL, "pixel": 1}[self.head]
+
+    @property
     def cells(self) -> int:
         """Cells that the head scores along the side of a chip."""
-        return CELLS if self.head == "dense" else 1
+        return self.chip // self.stride

@@ -14,7 +14,7 @@ from rsmap.models.weights.file import LOW_RANK_DOWN
 from rsmap.models.weights.info import WeightsInfo
 from rsmap.training.from_labels.heads import at_cells, draw_odds
 from rsmap.training.from_labels.sites import Site
-from rsmap.training.labelled_chip import Sample
+from rsmap.training.labelled_chip import ReadyMade, Sample
 from rsmap.training.lora import load_trained, trained_tensors
 from rsmap.training.recipe import Recipe, Schedule
 from rsmap.training.run import Run
@@ -63,7 +63,7 @@ class _Chips(Dataset[Sample]):
 
 
 @dataclass(frozen=True)
-class _Course:
+class _Course(ReadyMade):
     recipe: Recipe
     info: WeightsInfo
     chips: _Chips

@@ -1,0 +1,1 @@
+"""Training a pixel head on satellite imagery whose pixels have class probabilities."""
