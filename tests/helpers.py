@@ -15,7 +15,7 @@ from scipy import ndimage
 import rsmap
 from rsmap.core.choices import CELL, CELLS, CHIP, RGB
 from rsmap.core.legend import LandClass
-from rsmap.core.scaling import Scaling
+from rsmap.core.scaling import Scaling, from_16_bit
 from rsmap.models.weights.file import write_weights
 from rsmap.models.weights.info import WeightsInfo
 from rsmap.runtime import Network
@@ -43,6 +43,7 @@ CLASSES = (
     LandClass(name="water", colour="#1f5fa8", water=True),
 )
 RGBN = (*RGB, "nir")
+NINE_BANDS = (*RGBN, "swir16", "swir22", "rededge1", "rededge2", "rededge3")
 WHITE = 0.275
 UTM = "EPSG:32632"
 CORNER = Affine(10, 0, 500_000, 0, -10, 5_500_000)
@@ -65,6 +66,8 @@ class MeanColour:
         self.chips = []
 
     def score(self, chips):
+        if chips.dtype == np.int16:
+            return self.score_pixels(chips)
         assert chips.shape[1:] == (3, CHIP, CHIP)
         assert chips.dtype == np.uint8
         self.chips.extend(chips)
@@ -78,6 +81,16 @@ class MeanColour:
         odds = np.exp(-np.linalg.norm(offsets, axis=-1) / 15)
         return (odds / odds.sum(-1, keepdims=True)).astype(np.float32)
 
+    def score_pixels(self, chips):
+        """As a pixel head: each pixel's own colour decides, and white is cloud."""
+        assert chips.shape[1:] == (len(NINE_BANDS), 2 * CHIP, 2 * CHIP)
+        self.chips.extend(chips)
+        colours = from_16_bit(chips[:, None, :3])
+        offsets = colours - SPECTRA[1:, :3, None, None].astype(np.float32)
+        odds = np.exp(-60 * np.sqrt((offsets**2).sum(2)))
+        shares = np.concatenate([odds / odds.sum(1, keepdims=True), colours.min(2) > 0.5], 1)
+        return np.rint(255 * shares).astype(np.uint8)
+
 
 def use_mean_colour():
     """For a worker process, which a fixture cannot reach."""
@@ -87,6 +100,15 @@ def use_mean_colour():
 def dask_setup(_worker):
     """What `dask worker --preload helpers` calls."""
     use_mean_colour()
+
+
+PIXEL_HEAD = {
+    "head": "pixel",
+    "chip": 2 * CHIP,
+    "cloud_output": True,
+    "optional_bands": NINE_BANDS[3:],
+    "scaling": Scaling(bits=16, white=WHITE, mean=(90,) * 3, std=(40,) * 3, any_stretch=True),
+}
 
 
 def weights_info(**changes):

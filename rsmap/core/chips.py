@@ -4,6 +4,8 @@ Every weight here comes from absolute positions, so no result depends on how chi
 """
 
 import math
+from bisect import bisect_right
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,9 +40,12 @@ class Axis:
     overlap: int
     per_block: int
 
+    chip = CHIP
+    """Its side in network pixels."""
+
     @property
     def stride(self) -> int:
-        return CHIP - self.overlap
+        return self.chip - self.overlap
 
     @property
     def length(self) -> int:
@@ -68,7 +73,7 @@ class Axis:
         return range(start(block), start(block + 1))
 
     def network_pixels(self, chips: range) -> np.ndarray:
-        return np.arange(chips.start * self.stride, (chips.stop - 1) * self.stride + CHIP)
+        return np.arange(chips.start * self.stride, (chips.stop - 1) * self.stride + self.chip)
 
     def to_network(self, chips: range) -> Taps:
         """Map pixels to those of some chips, which mirror the scene where they pass its end."""
@@ -77,10 +82,7 @@ class Axis:
         if self.scale == 1:
             return Taps(mirrored, np.ones(mirrored.shape, np.float32))
         if self.scale > 1:  # the mean over the ground that the pixel covers
-            start = mirrored * self.scale
-            places = np.floor(start) + np.arange(math.ceil(self.scale) + 1)
-            ends = np.minimum(places + 1, start + self.scale)
-            weights = (ends - np.maximum(places, start)).clip(0)
+            places, weights = _covered(mirrored * self.scale, self.scale)
         else:  # cubic, with the kernel that coarse training chips are enlarged by
             centre = (mirrored + 0.5) * self.scale - 0.5
             places = np.floor(centre) + np.arange(-1, 3)
@@ -113,7 +115,46 @@ class Axis:
     def reach(self, chips: range) -> np.ndarray:
         """For each chip, the first map pixel that it bears on and the one after the last."""
         starts = np.array(chips)[:, None] * self.stride
-        return (starts + np.array([-CELL, CHIP + CELL])) * self.scale
+        return (starts + np.array([-CELL, self.chip + CELL])) * self.scale
+
+
+@dataclass(frozen=True)
+class PixelAxis(Axis):
+    """For a network that labels each pixel. Neighbouring chips cut their overlap in half, so a
+    block needs nothing of any other."""
+
+    chip: int = CHIP
+
+    def owned(self, chips: range) -> range:
+        """The map pixels that take their class from these chips."""
+
+        def start(chip: int) -> int:
+            first = math.ceil((chip * self.stride + self.overlap // 2) * self.scale - 0.5)
+            return 0 if not chip else min(first, self.pixels) if chip < self.chips else self.pixels
+
+        return range(start(chips.start), start(chips.stop))
+
+    def core(self, block: int) -> range:
+        return self.owned(self.chips_of(block))
+
+    def blocks_under(self, pixels: range) -> range:
+        def block_of(pixel: int) -> int:
+            return bisect_right(range(self.blocks), pixel, key=lambda b: self.core(b).start) - 1
+
+        return range(block_of(pixels.start), block_of(pixels.stop - 1) + 1)
+
+    def from_chip(self, chip: int) -> Taps:
+        """A chip's pixels to the map pixels that it owns: their mean, or linearly between them."""
+        centre = (np.array(self.owned(range(chip, chip + 1)))[:, None] + 0.5) / self.scale
+        width = max(1, 1 / self.scale)
+        places, weights = _covered(centre - width / 2 - chip * self.stride, width)
+        return Taps(places.clip(0, self.chip - 1).astype(int), (weights / width).astype(np.float32))
+
+
+def _covered(starts: np.ndarray, width: float) -> tuple[np.ndarray, np.ndarray]:
+    """The pixels under each span, and how much of each it covers."""
+    places = np.floor(starts) + np.arange(math.ceil(width) + 1)
+    return places, (np.minimum(places + 1, starts + width) - np.maximum(places, starts)).clip(0)
 
 
 @dataclass(frozen=True)
@@ -122,11 +163,18 @@ class ChipPlan:
     columns: Axis
 
     @classmethod
-    def of(cls, grid: Grid, ground_size: float, overlap: int, block: Index) -> ChipPlan:
+    def of(
+        cls,
+        grid: Grid,
+        ground_size: float,
+        overlap: int,
+        block: Index,
+        axis: Callable[..., Axis] = Axis,
+    ) -> ChipPlan:
         scales = [ground_size / size for size in grid.ground_size]
         scales = [1.0 if abs(scale - 1) < NEAR_ENOUGH else scale for scale in scales]
         axes = zip(grid.box.shape, scales, block, strict=True)
-        return cls(*(Axis(pixels, scale, overlap, chips) for pixels, scale, chips in axes))
+        return cls(*(axis(pixels, scale, overlap, chips) for pixels, scale, chips in axes))
 
     @property
     def blocks(self) -> list[Index]:

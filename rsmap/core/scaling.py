@@ -60,12 +60,16 @@ def grey_levels(planes: Iterable[np.ndarray], scaling: Scaling) -> np.ndarray:
     return np.stack(levels)
 
 
-def levels_16_bit(reflectance: np.ndarray) -> np.ndarray:
-    """NaN, which marks a missing band, becomes 0."""
-    levels = reflectance * np.float32(STEPS_16_BIT)
-    levels += ZERO_16_BIT + 0.5
-    np.clip(levels, 1, np.iinfo(np.int16).max, out=levels)
-    return np.fmax(levels, 0, out=levels).astype(np.int16)
+def levels_16_bit(plane: np.ndarray) -> np.ndarray:
+    """Of reflectance. NaN, which marks a missing band, becomes 0."""
+    import cv2
+
+    plane = np.fmax(plane, np.float32(-ZERO_16_BIT / STEPS_16_BIT))
+    return cv2.addWeighted(plane, STEPS_16_BIT, plane, 0, ZERO_16_BIT, dtype=cv2.CV_16S)
+
+
+def from_16_bit(levels: np.ndarray) -> np.ndarray:
+    return (levels - np.float32(ZERO_16_BIT)) / STEPS_16_BIT
 
 
 def in_units_of(values: np.ndarray, units: Units, scaling: Scaling) -> np.ndarray:

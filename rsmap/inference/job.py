@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rsmap.core.chips import ChipPlan, Index
+from rsmap.core.chips import Axis, ChipPlan, Index, PixelAxis
 from rsmap.core.choices import CHIP
 from rsmap.core.errors import SceneError, UnsuitedError
 from rsmap.core.grid import Box, Grid, Upright
@@ -19,14 +19,19 @@ from rsmap.runtime import Network
 from rsmap.runtime.devices import choose_device
 from rsmap.scene import Needs, Scene, open_scene
 from rsmap.scene.aoi import RasterMask, Shapes, read_aoi, read_mask
+from rsmap.scene.optional_bands import OPTIONAL_BANDS
 from rsmap.scene.product import Finding
 
 DEFAULT_OVERLAP = 32
-BLOCK_SIZE = 8
+"""In pixels of the encoder, which sees every chip as 224 of them."""
+BLOCK_SIDE = 8 * CHIP
+"""The most network pixels along the side of a default block."""
 BLOCK_PIXELS = 2400
 """The most map pixels along the side of a default block."""
 SIMPLIFY_PIXELS = 2.0
 COARSEST_PICTURE = 12.0
+SNOW_CLASS = "snow_ice"
+"""Weights that have it map snow, whatever a product's mask says."""
 
 
 @dataclass(frozen=True)
@@ -55,8 +60,18 @@ class Job:
 
     @property
     def uses_nir(self) -> bool:
-        has_nir = "nir" in self.info.optional_bands and "nir" in self.scene.roles
-        return has_nir and not self.per_chip
+        return "nir" in self.bands
+
+    @property
+    def uses_ndwi(self) -> bool:
+        return self.uses_nir and "nir" not in self.info.inputs
+
+    @cached_property
+    def bands(self) -> list[str]:
+        """Those to read: all that the weights need, then the optional ones that the scene has."""
+        for_ndwi = () if self.per_chip else self.info.optional_bands
+        wanted = dict.fromkeys((*self.info.inputs, *for_ndwi))
+        return [band for band in wanted if band in self.scene.roles]
 
     @property
     def finds_cloud(self) -> bool:
@@ -90,7 +105,7 @@ class Job:
         info, plan = self.info, self.plan
         weights = f"{self.network.weights.path.stem} ({len(info.classes)} classes)"
         size = info.ground_size_for(max(self.scene.grid.ground_size))
-        how = f"{CHIP} pixels of {size:.3g} m, overlapping by {plan.rows.overlap}"
+        how = f"{info.chip} pixels of {size:.3g} m, overlapping by {plan.rows.overlap}"
         if (plan.rows.scale, plan.columns.scale, self.factor) != (1, 1, 1):
             how += ", resampled"
         found = [
@@ -119,11 +134,16 @@ def open_for_mapping(source: Any, options: Options) -> tuple[Scene, Weights | No
         max(info.ground_size, info.training.ground_size or 0) if info else registry.COARSEST_SHIPPED
     )
     coarsest = (info and info.coarsest) or size * registry.MAX_ENLARGEMENT
-    needs = Needs(info.bands, info.scaling.raw, info.scaling) if info else Needs()
+    needs = _needs_of(info) if info else Needs(optional=OPTIONAL_BANDS)
     open_with = partial(open_scene, source, coarsest=coarsest, needs=needs)
     if weights is None:
         return open_with(options), None
     return open_as_trained(source, options, weights, open_with), weights
+
+
+def _needs_of(info: WeightsInfo) -> Needs:
+    optional = tuple(dict.fromkeys(("nir", *info.optional_bands)))
+    return Needs(info.bands, info.scaling.raw, info.scaling, optional)
 
 
 def plan_job(scene: Scene, weights: Weights | None, options: Options) -> Job:
@@ -134,21 +154,24 @@ def plan_job(scene: Scene, weights: Weights | None, options: Options) -> Job:
         weights = registry.find_weights(name, options.model)
     info = weights.info
     _check_suits(scene, weights, options)
+    if info.head == "pixel" and SNOW_CLASS in info.class_names:
+        scene = replace(scene, pieces=tuple(replace(p, mask_snow=False) for p in scene.pieces))
 
     size = info.ground_size_for(pixel_size)
     factor = int(size / pixel_size * 1.02)
     factor = factor if factor >= 3 else 1
     upright = Upright.of(scene.grid.coarsened(factor))
     per_chip = options.per_chip or (info.head == "chip" and not options.overlap)
-    overlap = DEFAULT_OVERLAP if options.overlap is None else options.overlap
-    block = _block_shape(scene, upright, size, options)
+    overlap = DEFAULT_OVERLAP * info.chip // CHIP if options.overlap is None else options.overlap
+    block = _block_shape(scene, upright, size, info.chip, options)
+    axis = partial(PixelAxis, chip=info.chip) if info.stride == 1 else Axis
     return Job(
         scene,
         Network(weights, options.device, options.precision, options.workers, options.batch_size),
         replace(options, aoi=None, mask=None, crs=None),  # the layers themselves need not travel
         factor,
         upright,
-        ChipPlan.of(upright.grid, size, 0 if per_chip else overlap, block),
+        ChipPlan.of(upright.grid, size, 0 if per_chip else overlap, block, axis),
         per_chip,
         aoi=None if options.aoi is None else read_aoi(options.aoi, upright.grid, options.crs),
         mask=None if options.mask is None else read_mask(options.mask, upright.grid, options.crs),
@@ -181,10 +204,10 @@ def _check_suits(scene: Scene, weights: Weights, options: Options) -> None:
         )
 
 
-def _block_shape(scene: Scene, upright: Upright, size: float, options: Options) -> Index:
+def _block_shape(scene: Scene, upright: Upright, size: float, chip: int, options: Options) -> Index:
     """Chips down and across a block. A file in strips is read in blocks that are wide and low."""
-    chip_pixels = CHIP * size / np.prod(upright.grid.ground_size) ** 0.5
-    side = options.block_size or int(np.clip(BLOCK_PIXELS // chip_pixels, 1, BLOCK_SIZE))
+    chip_pixels = chip * size / np.prod(upright.grid.ground_size) ** 0.5
+    side = options.block_size or int(np.clip(BLOCK_PIXELS // chip_pixels, 1, BLOCK_SIDE // chip))
     if not scene.striped or upright.transposed:
         return side, side
     rows = max(1, side // 4)

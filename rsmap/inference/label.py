@@ -1,4 +1,4 @@
-"""The second stage: blend the chips' cells, and give each pixel its class and confidence."""
+"""The second stage: gather a tile from its blocks. Cells are blended, and their pixels labelled."""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -10,10 +10,11 @@ from rsmap.core.chips import Index
 from rsmap.core.choices import CELLS, CLOUD, NODATA, OUTSIDE_AOI
 from rsmap.core.grid import Box
 from rsmap.inference import pixel_head
+from rsmap.inference.cut import NO_EVIDENCE, STRIP_ROWS, read_pixels
 from rsmap.inference.job import Job
 from rsmap.inference.ndwi import STEPS, water_odds
 from rsmap.inference.resample import taps_matrix
-from rsmap.inference.score import NO_EVIDENCE, STRIP_ROWS, ScoredBlock, read_pixels
+from rsmap.inference.score import ScoredBlock
 from rsmap.scene.piece import VALID
 
 HANN = np.sin(np.pi * (np.arange(CELLS, dtype=np.float32) + 0.5) / CELLS) ** 2
@@ -34,12 +35,17 @@ def is_class(codes: np.ndarray) -> np.ndarray:
 
 
 def label_tile(job: Job, tile: Box, blocks: Mapping[Index, ScoredBlock]) -> Labels:
-    cues = np.empty(tile.shape, np.uint8)
+    labels = Labels(np.empty(tile.shape, np.uint8), np.zeros(tile.shape, np.uint8))
+    is_labelled = job.info.stride == 1
     for index, block in blocks.items():
         core = job.plan.core(index)
         if not (part := core.clip(tile)).empty:
-            cues[part.within(tile)] = block.cues[part.within(core)]
-    labels = Labels(cues.copy(), np.zeros(tile.shape, np.uint8))
+            labels.codes[part.within(tile)] = block.cues[part.within(core)]
+            if is_labelled and block.chips:
+                labels.confidence[part.within(tile)] = block.scores[part.within(core)]
+    if is_labelled:
+        return labels
+    cues = labels.codes.copy()
     valid = is_class(cues)
     if not valid.any():
         return labels

@@ -7,6 +7,7 @@ import numpy as np
 
 from rsmap.core.chips import Index
 from rsmap.core.choices import CHIP, RGB
+from rsmap.core.scaling import from_16_bit, grey_levels
 from rsmap.inference.job import Job
 from rsmap.models.weights.colour_range import PLOT, is_familiar, plot_means
 from rsmap.models.weights.integrity import check_scores
@@ -66,7 +67,9 @@ def count_plots(
     check_scores(weights.path, scores)
     kinds = []
     for place, chip, ground, cells in zip(places, chips, real, scores, strict=True):
-        means = plot_means(chip)
+        means = plot_means(chip[: len(job.info.bands)])
+        if job.info.scaling.bits == 16:
+            means = grey_levels(from_16_bit(means), job.info.scaling)
         known = is_familiar(means, weights.familiar_colours, weights.envelope)
         kind = np.where(known, FAMILIAR, UNFAMILIAR)
         if job.finds_cloud:
@@ -91,6 +94,7 @@ def _wanted(job: Job, chip: Index) -> np.ndarray | bool:
     strides, scales = zip(
         *((axis.stride, axis.scale) for axis in (job.plan.rows, job.plan.columns)), strict=True
     )
-    corners = np.mgrid[:CHIP:PLOT, :CHIP:PLOT].transpose(1, 2, 0) + np.multiply(chip, strides)
-    boxes = np.concatenate([(corners + 0.5) * scales, (corners + PLOT - 0.5) * scales], axis=2)
+    side, plot = job.info.chip, PLOT * job.info.chip // CHIP
+    corners = np.mgrid[:side:plot, :side:plot].transpose(1, 2, 0) + np.multiply(chip, strides)
+    boxes = np.concatenate([(corners + 0.5) * scales, (corners + plot - 0.5) * scales], axis=2)
     return job.aoi.touch(boxes.reshape(-1, 4)).reshape(corners.shape[:2])

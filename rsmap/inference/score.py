@@ -1,178 +1,50 @@
-"""The first stage: read a block once, cut it into chips, and score those that hold data."""
+"""The first stage: run the network on a block's chips that hold data."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 
-from rsmap.core.chips import Index, Taps
-from rsmap.core.choices import CELL, CELLS, CHIP, NODATA, OUTSIDE_AOI
-from rsmap.core.grid import Box
-from rsmap.core.scaling import as_picture, grey_levels, in_units_of
+from rsmap.core.chips import Index
+from rsmap.core.choices import CELL, CELLS
+from rsmap.inference.cut import cut_chips
 from rsmap.inference.job import Job
-from rsmap.inference.ndwi import PICTURE, REFLECTANCE, STEPS, water_evidence
-from rsmap.inference.overview import Sketch, sketch_of
-from rsmap.inference.resample import resample, taps_matrix
+from rsmap.inference.overview import Sketch
+from rsmap.inference.pixel_labels import label_block
 from rsmap.inference.scene_check import Plots, count_plots
-from rsmap.scene.piece import VALID, Pixels
-
-NO_EVIDENCE = STEPS + 1
-"""The cue of a valid pixel of which near infrared says nothing."""
-STRIP_ROWS = 128
-"""Rows worked on at once, so that intermediate arrays stay in the processor's cache."""
 
 
 class ScoredBlock(NamedTuple):
+    """Scores of cells are few, and are blended with their neighbours' later. Scores of pixels
+    would be 64 times as many, so a pixel head's blocks hold classes and confidence."""
+
     cues: np.ndarray
     """A byte for each pixel of the block's core, so that the scene is not read twice: why it has
-    no class, or NO_EVIDENCE plus its evidence of water."""
+    no class; or else its class from a pixel head, or NO_EVIDENCE plus its evidence of water."""
     chips: list[Index]
     scores: np.ndarray
-    """(chips, outputs, 28, 28) probabilities."""
+    """(chips, outputs, 28, 28) probabilities, or a pixel head's confidence in each cue."""
     backend: str = ""
     plots: Plots = Plots()
     sketch: Sketch | None = None
 
 
-class CutBlock(NamedTuple):
-    cues: np.ndarray
-    places: Sequence[Index] = ()
-    chips: Sequence[np.ndarray] = ()
-    """Grey levels of the chips that hold data."""
-    real: Sequence[np.ndarray] = ()
-    """Where each holds the scene's own ground."""
-    sketch: Sketch | None = None
-
-
 def score_block(job: Job, block: Index) -> ScoredBlock:
     cues, places, chips, real, sketch = cut_chips(job, block)
-    shape = len(places), job.info.outputs, CELLS, CELLS
     if not places:
-        return ScoredBlock(cues, [], np.empty(shape, np.float16))
+        return ScoredBlock(cues, [], np.empty(0, np.float16))
     backend = job.network.load()
-    scores = np.broadcast_to(backend.score(np.stack(chips)).transpose(0, 3, 1, 2), shape)
-    plots = count_plots(job, places, chips, real, scores)
-    if job.per_chip:
-        scores = _one_label_each(job, scores, np.stack(real))
-    return ScoredBlock(
-        cues, list(places), scores.astype(np.float16, order="C"), backend.description, plots, sketch
-    )
-
-
-def cut_chips(job: Job, block: Index) -> CutBlock:
-    core, wanted = job.plan.core(block), job.wanted_chips(block)
-    if not wanted.any():
-        return CutBlock(np.full(core.shape, OUTSIDE_AOI, np.uint8))
-    cut = _bounding(wanted)
-    rows, columns = (chips[part] for chips, part in zip(job.plan.chips_of(block), cut, strict=True))
-    wanted = wanted[cut]
-    down, across = job.plan.rows.to_network(rows), job.plan.columns.to_network(columns)
-    box = Box.of(down.span, across.span)
-    pixels = read_pixels(job, box)
-    cues = _cues(job, pixels, box, core)
-    if not (pixels.state == VALID).any():
-        return CutBlock(cues)
-
-    grey, valid = _network_image(job, pixels, box, down, across)
-    sketch = _sketch(job, pixels, box, core)
-    del pixels
-    real = valid.copy()  # leaves out the mirror image past the scene's end
-    real[job.plan.rows.network_pixels(rows) >= job.plan.rows.length] = False
-    real[:, job.plan.columns.network_pixels(columns) >= job.plan.columns.length] = False
-    cuts = {}
-    for i, j in np.argwhere(wanted).tolist():
-        top, left = i * job.plan.rows.stride, j * job.plan.columns.stride
-        cut = np.s_[top : top + CHIP, left : left + CHIP]
-        if real[cut].any():
-            cuts[rows[i], columns[j]] = cut
-    chips = [fill_gaps(grey[:, *cut], valid[cut]) for cut in cuts.values()]
-    return CutBlock(cues, list(cuts), chips, [real[cut] for cut in cuts.values()], sketch)
-
-
-def fill_gaps(chip: np.ndarray, valid: np.ndarray) -> np.ndarray:
-    """Mirror real ground into a chip's gaps. Black would be taken for water along their edges."""
-    if valid.all():
-        return chip
-    cut = _bounding(valid)
-    chip, valid = chip[:, *cut].copy(), valid[cut]
-    if not valid.all():
-        _, labels = cv2.distanceTransformWithLabels(
-            (~valid).view(np.uint8), cv2.DIST_L2, 5, labelType=cv2.DIST_LABEL_PIXEL
-        )
-        gaps = np.argwhere(~valid)
-        nearest = np.argwhere(valid)[labels[~valid] - 1]
-        mirrored = (2 * nearest - gaps).clip(0, np.array(valid.shape) - 1)
-        sources = np.where(valid[*mirrored.T][:, None], mirrored, nearest)
-        chip[:, *gaps.T] = chip[:, *sources.T]
-    margins = [(0, 0), *((part.start, CHIP - part.stop) for part in cut)]
-    return np.pad(chip, margins, "symmetric")
-
-
-def _bounding(mask: np.ndarray) -> tuple[slice, ...]:
-    """The smallest rectangle that holds all of a mask."""
-    spans = np.flatnonzero(mask.any(1)), np.flatnonzero(mask.any(0))
-    return tuple(slice(int(span[0]), int(span[-1]) + 1) for span in spans)
-
-
-def read_pixels(job: Job, box: Box) -> Pixels:
-    roles = [*job.info.bands, *["nir"] * job.uses_nir]
-    stored = job.scene.read(roles, job.upright.stored_box(box), job.factor)
-    pixels = Pixels(*map(job.upright.from_stored, stored))
-    if job.mask is not None:
-        pixels.state[job.mask.cover(box)] = NODATA
-    return pixels
-
-
-def _cues(job: Job, pixels: Pixels, box: Box, core: Box) -> np.ndarray:
-    cues = np.full(core.shape, OUTSIDE_AOI, np.uint8)
-    for strip in core.clip(box).split(STRIP_ROWS, box.shape[1]):
-        at, out = strip.within(box), cues[strip.within(core)]
-        valid = pixels.state[at] == VALID
-        out[:] = NO_EVIDENCE
-        if job.uses_nir and valid.any():
-            green, nir = pixels.values[job.info.bands.index("green")], pixels.values[-1]
-            limits = PICTURE if job.scene.is_picture else REFLECTANCE
-            out[:] = water_evidence(green[at], nir[at], limits) + NO_EVIDENCE
-        np.copyto(out, pixels.state[at], where=~valid)
-    if job.aoi is not None and not core.empty:
-        cues[~job.aoi.cover(core)] = OUTSIDE_AOI
-    return cues
-
-
-def _sketch(job: Job, pixels: Pixels, box: Box, core: Box) -> Sketch:
-    """Red, green and blue for the eye. Bands that are not colours show as they come."""
-    part, scaling = core.clip(box), job.info.scaling
-    planes = pixels.values[: len(job.info.bands), *part.within(box)]
-    place, values = sketch_of(planes, part, job.frame)
-    if scaling.raw and values.size:
-        return Sketch(place, grey_levels(values, scaling)[np.arange(3) % len(values)])
-    colours = values[:3] if job.scene.is_picture else as_picture(values[:3])
-    return Sketch(place, (255 * colours.clip(0, 1)).astype(np.uint8))
-
-
-def _network_image(
-    job: Job, pixels: Pixels, box: Box, down: Taps, across: Taps
-) -> tuple[np.ndarray, np.ndarray]:
-    """Grey levels on the network's grid, and which of them are valid."""
-    planes, valid = pixels.values[: len(job.info.bands)], pixels.state == VALID
-    scaling = job.info.scaling
-    planes = in_units_of(planes, job.scene.units, scaling)
-    if job.plan.rows.scale == job.plan.columns.scale == 1:
-        mirror = down.places[:, 0] - box.top, across.places[:, 0] - box.left
-        return _take(grey_levels(planes, scaling), *mirror), _take(valid, *mirror)
-    matrices = taps_matrix(down, box.top, box.shape[0]), taps_matrix(across, box.left, box.shape[1])
-    share = resample(valid.astype(np.float32), *matrices)
-    valid_share = np.maximum(share, 0.05)
-    levels = [resample(plane * valid, *matrices) / valid_share for plane in planes]
-    return grey_levels(levels, scaling), share >= 0.05
-
-
-def _take(image: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    for axis, places in ((-2, rows), (-1, columns)):
-        if not np.array_equal(places, np.arange(image.shape[axis])):
-            image = image.take(places, axis)
-    return image
+    scores = backend.score(np.stack(chips))
+    if job.info.stride == 1:
+        plots = count_plots(job, places, chips, real, scores[..., ::CELL, ::CELL] / 255)
+        cues, scores = label_block(job, block, cues, places, real, scores)
+    else:
+        shape = len(places), job.info.outputs, CELLS, CELLS
+        scores = np.broadcast_to(scores.transpose(0, 3, 1, 2), shape)
+        plots = count_plots(job, places, chips, real, scores)
+        if job.per_chip:
+            scores = _one_label_each(job, scores, np.stack(real))
+        scores = scores.astype(np.float16, order="C")
+    return ScoredBlock(cues, list(places), scores, backend.description, plots, sketch)
 
 
 def _one_label_each(job: Job, scores: np.ndarray, valid: np.ndarray) -> np.ndarray:

@@ -14,6 +14,8 @@ from rsmap.models.taught import make_taught
 from rsmap.models.weights.file import LOW_RANK_DOWN, LOW_RANK_UP, Weights
 from rsmap.models.weights.info import WeightsInfo
 
+MOST_LOG_ODDS = 30
+
 
 class ChipScorer(nn.Module):
     """Chips of whole levels in, probabilities (batch, cells, cells, outputs) out."""
@@ -33,6 +35,21 @@ class ChipScorer(nn.Module):
 
     def forward(self, chips: Tensor) -> Tensor:
         return (self.logits(chips).float().permute(0, 2, 3, 1) / self.temperature).softmax(-1)
+
+
+class PixelScorer(ChipScorer):
+    """Gives (batch, outputs, side, side) bytes, a quarter as much to move as floats.
+
+    They are probabilities out of 255: of each class if the ground is seen, and then of cloud.
+    """
+
+    def forward(self, chips: Tensor) -> Tensor:
+        logits = self.logits(chips).float() / self.temperature
+        best = logits[:, :-1].amax(1, keepdim=True)
+        odds = (logits - best).clamp(max=MOST_LOG_ODDS).exp()
+        clear = odds[:, :-1].sum(1, keepdim=True)
+        shares = torch.cat([odds[:, :-1] / clear, odds[:, -1:] / (clear + odds[:, -1:])], 1)
+        return (255 * shares + 0.5).to(torch.uint8)
 
 
 def as_cells(logits: Tensor) -> Tensor:
@@ -73,4 +90,5 @@ def load_scorer(weights: Weights) -> ChipScorer:
             f"tensors are missing or wrong, such as {misfits[0]}. Make it again with `rsmap train`."
         )
     network.load_state_dict(tensors, strict=False)
-    return ChipScorer(network, weights.info).eval().requires_grad_(False)
+    kind = PixelScorer if weights.info.head == "pixel" else ChipScorer
+    return kind(network, weights.info).eval().requires_grad_(False)

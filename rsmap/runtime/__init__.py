@@ -18,7 +18,8 @@ class Backend(Protocol):
     description: str
 
     def score(self, chips: np.ndarray) -> np.ndarray:
-        """8-bit chips (n, bands, 224, 224) to probabilities (n, cells, cells, outputs).
+        """Chips (n, bands, side, side) to probabilities (n, cells, cells, outputs), or to the
+        bytes that `PixelScorer` describes.
 
         Any number of threads may call this at once.
         """

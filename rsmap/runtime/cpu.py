@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from dask.system import CPU_COUNT
 
-from rsmap.core.choices import CHIP, Precision
+from rsmap.core.choices import Precision
 from rsmap.core.errors import OptionError
 from rsmap.models.weights.file import Weights
 from rsmap.runtime.cache import cached
@@ -58,7 +58,8 @@ class CompiledBackend:
         self.description = f"OpenVINO {precision} on the CPU"
 
     def score(self, chips: np.ndarray) -> np.ndarray:
-        scores = np.empty((len(chips), *list(self._model.output().shape)[1:]), np.float32)
+        output = self._model.output()
+        scores = np.empty((len(chips), *list(output.shape)[1:]), output.element_type.to_dtype())
         running: deque[tuple[int, Any]] = deque()
 
         def finish_oldest() -> Any:
@@ -110,7 +111,7 @@ def _converted(weights: Weights, precision: Precision) -> Any:
     from rsmap.models.int8 import quantise
     from rsmap.models.scorer import load_scorer
 
-    example = torch.zeros(1, len(weights.info.bands), CHIP, CHIP, dtype=torch.uint8)
+    example = torch.from_numpy(weights.info.blank_chips(1))
     scorer = load_scorer(weights)
     if precision == "int8":
         quantise(scorer.network, weights.int8_tensors())

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rsmap.core.choices import CHIP, Precision
+from rsmap.core.choices import Precision
 from rsmap.core.errors import OptionError
 from rsmap.models.layers.kan import LowRankSpline
 from rsmap.models.layers.spline import spline_curve
@@ -18,7 +18,7 @@ from rsmap.models.weights.file import Weights
 log = logging.getLogger(__name__)
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
-BATCH_SIZE = 64
+BATCH_PIXELS = 64 * 224**2
 
 Run = Callable[[Tensor], Tensor]
 
@@ -39,16 +39,17 @@ class TorchBackend:
         if precision == "auto":  # fp16 has three more bits than bf16, and older GPUs have it too
             precision = "fp32" if device == "cpu" else "fp16"
         self._device, self._dtype = device, DTYPES[precision]
-        self._batch_size = batch_size or BATCH_SIZE
+        self._info = weights.info
+        self._batch_size = batch_size or BATCH_PIXELS // self._info.chip**2
         self._scorer = load_scorer(weights)
         self._runs: dict[int, Run] = {}
         with _queueing:
             self._scorer.to(device)
             if device == "cuda":
-                self.fuse_splines(len(weights.info.bands))
+                self.fuse_splines()
         self.description = f"torch {precision} on {device}"
 
-    def fuse_splines(self, bands: int) -> bool:
+    def fuse_splines(self) -> bool:
         """Make each spline one kernel, not twenty. That takes a C compiler, which some lack."""
         if not (splines := [m for m in self._scorer.modules() if isinstance(m, LowRankSpline)]):
             return False
@@ -56,7 +57,7 @@ class TorchBackend:
             fused = torch.compile(spline_curve, dynamic=True)
             for spline in splines:
                 spline.curve = fused
-            self._run(torch.zeros(2, bands, CHIP, CHIP, dtype=torch.uint8))
+            self._run(torch.from_numpy(self._info.blank_chips(2)))
         except Exception as error:  # a missing compiler shows as any of a dozen errors
             log.info("The splines run unfused: torch.compile failed (%s).", type(error).__name__)
             for spline in splines:
@@ -88,7 +89,7 @@ class TorchBackend:
         # Always a whole batch: other sizes would pick other kernels, which round differently.
         on_cuda = self._device == "cuda"
         shape = size, *chips.shape[1:]
-        batch = torch.zeros(shape, dtype=torch.uint8, pin_memory=on_cuda)
+        batch = torch.zeros(shape, dtype=getattr(torch, chips.dtype.name), pin_memory=on_cuda)
         batch.numpy()[: len(chips)] = chips
         with _queueing:
             if size not in self._runs:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import torch
 
-from rsmap.core.choices import CHIP
 from rsmap.io.publish import replacing
 from rsmap.models.scorer import load_scorer
 from rsmap.models.weights.file import METADATA_KEY, Weights
@@ -15,8 +14,8 @@ OPSET = 18
 
 
 def export_onnx(weights: Weights, path: Path) -> None:
-    """It takes any number of 8-bit chips, and gives probabilities as `Backend.score` does."""
-    example = torch.zeros(2, len(weights.info.bands), CHIP, CHIP, dtype=torch.uint8)
+    """It takes any number of chips, and gives probabilities as `Backend.score` does."""
+    example = torch.from_numpy(weights.info.blank_chips(2))
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(

@@ -25,7 +25,7 @@ from rsmap.scene.sensors import band_key, sensor_named_in
 
 
 class Needs(NamedTuple):
-    """What some weights ask of a scene. The default is what every shipped one does."""
+    """What some weights ask of a scene."""
 
     bands: tuple[str, ...] = RGB
     raw: bool = False
@@ -33,8 +33,6 @@ class Needs(NamedTuple):
     """Of the values that they learned from."""
     optional: tuple[str, ...] = ("nir",)
     """Of `OPTIONAL_BANDS`. Those that the scene has are among its roles."""
-    snow_is_ground: bool = False
-    """Pixels that a product's mask flags as snow are valid."""
 
 
 def open_scene(source: Any, options: Options, coarsest: float, needs: Needs) -> Scene:
@@ -108,7 +106,6 @@ def _piece(
         mask_clouds,
         needed=tuple(role for role in needs.bands if role in choice.roles),
         black_is_data=needs.scaling is not None and needs.raw and holds_zero(needs.scaling),
-        mask_snow=not needs.snow_is_ground,
         is_reflectance=radiometry.units == "reflectance",
     )
     about_bands = [*_describe_extra(tile, choice, extra), *extra.left_out]

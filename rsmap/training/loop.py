@@ -79,7 +79,7 @@ def train(
     info = plan.info.model_copy(
         update={"temperature": round(last["temperature"], 3), "scores": scores}
     )
-    tensors = trained_tensors(run.scorer.network) | plan.digests() | plan.range_tensors()
+    tensors = trained_tensors(run.scorer.network) | plan.digests() | plan.range_tensors(run.device)
     if plan.knows_its_data:
         log.info("Measuring which layers can run in int8.")
         with staging_folder(output.parent) as staging:

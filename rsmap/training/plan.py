@@ -113,7 +113,7 @@ class Plan(ReadyMade):
             return _images(Shuffled(self.training_images(), self.recipe, count))
         return _images(Mosaics(self._training_patches, self.recipe, count))
 
-    def range_tensors(self) -> dict[str, np.ndarray]:
+    def range_tensors(self, device: torch.device) -> dict[str, np.ndarray]:
         """For the out-of-distribution check."""
         return self.envelope() | (self.familiar_colours() if self.knows_its_data else {})
 

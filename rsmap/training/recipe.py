@@ -256,9 +256,7 @@ class Recipe(Strict):
             raise ValueError("classes: two have the same name")
         if self.head == "pixel":
             if not {*self.pasting.plot_classes, *self.pasting.ribbon_classes} <= wide or not wide:
-                raise ValueError(
-                    "classes: give them all, and name no others in [pasting]"
-                )
+                raise ValueError("classes: give them all, and name no others in [pasting]")
             return self
         if not all(land.folders for land in self.classes):
             raise ValueError("classes: give each its folders")

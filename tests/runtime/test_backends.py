@@ -118,7 +118,7 @@ def test_half_precision_stays_close(tiny, chips, reference):
 
 def test_fused_splines_give_the_same_scores(tiny, chips, reference):
     backend = TorchBackend(tiny, "cpu", batch_size=7)
-    if not backend.fuse_splines(3):
+    if not backend.fuse_splines():
         pytest.skip("torch.compile has no C compiler here")
     np.testing.assert_allclose(backend.score(chips), reference, atol=1e-4)
 
@@ -129,7 +129,7 @@ def test_without_a_compiler_the_splines_run_unfused(tiny, chips, reference, monk
 
     monkeypatch.setattr(torch, "compile", lambda *_, **__: no_compiler)
     backend = TorchBackend(tiny, "cpu", batch_size=7)
-    assert not backend.fuse_splines(3)
+    assert not backend.fuse_splines()
     np.testing.assert_allclose(backend.score(chips), reference, atol=1e-5)
 
 

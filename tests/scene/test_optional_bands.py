@@ -9,13 +9,12 @@ from affine import Affine
 from helpers import CORNER, landscape, write_raster
 from products import JP2, safe_product
 
-from rsmap.core.choices import RGB, SNOW
+from rsmap.core.choices import RGB
 from rsmap.core.errors import SceneError
 from rsmap.core.grid import Box
 from rsmap.core.options import Options
 from rsmap.scene import Needs, open_scene
 from rsmap.scene.optional_bands import OPTIONAL_BANDS
-from rsmap.scene.piece import VALID
 
 NINE = (*RGB[::-1], *OPTIONAL_BANDS)
 NUMBERS = ("B02", "B03", "B04", "B05", "B06", "B07", "B08", "B11", "B12")
@@ -150,11 +149,3 @@ def test_one_reflectance_has_the_very_same_values_however_it_is_stored(dtype):
     write_raster("d.tif", (stack + 1000).astype(dtype) * 1e-4 - 0.1, names=NINE)
     for other in ("b.tif", "c.tif", "d.tif"):
         assert np.array_equal(values(opened(other)), plain)
-
-
-def test_snow_may_be_ground():
-    codes = np.full((1, 120, 160), 11, np.uint16)
-    write_raster("a.tif", np.concatenate([STACK, codes]), names=(*NUMBERS, "SCL"))
-    for needs, state in ((Needs(), SNOW), (Needs(snow_is_ground=True), VALID)):
-        scene = open_scene("a.tif", Options(), 40, needs)
-        assert (scene.read(RGB, scene.grid.box).state == state).all()

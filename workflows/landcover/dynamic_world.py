@@ -84,4 +84,6 @@ class DynamicWorld:
         scaled = 5 * (np.log1p(50 * ordered) - np.float32(OFFSETS)) / np.float32(SPREADS) - 1
         rows, columns, _ = scaled.shape
         even = np.pad(scaled, ((0, rows % 2), (0, columns % 2), (0, 0)), "edge")
-        return self.model(1 / (1 + np.exp(-even.transpose(2, 0, 1)[None])))[0][0, :, :rows, :columns]
+        return self.model(1 / (1 + np.exp(-even.transpose(2, 0, 1)[None])))[0][
+            0, :, :rows, :columns
+        ]

@@ -110,7 +110,9 @@ def land_uses(folder: Path, rows: list[Row]) -> Iterator[tuple[str, np.ndarray]]
         return backend.score(np.stack(chips))[..., : len(names)] @ fits
 
     levels = {
-        row["file"]: grey_levels(read_reflectance(folder, row)[0].transpose(2, 0, 1)[:3], weights.info.scaling)
+        row["file"]: grey_levels(
+            read_reflectance(folder, row)[0].transpose(2, 0, 1)[:3], weights.info.scaling
+        )
         for row in rows
     }
     corners = [(top, left) for top in (0, 1, 2) for left in (0, 1, 2)]

@@ -30,7 +30,7 @@ SURFACES = {1: "snow_ice", 2: "snow_ice", 3: "snow_ice", 4: "bare", 5: "water"}
 """Snow, snow in shadow, ice, rock and water."""
 TABLES = {"L1C": "Sentinel-2_TOA_training_data.csv", "L2A": "Sentinel-2_SR_training_data.csv"}
 COLUMNS = ["B2", "B3", "B4", "B5", "B6", "B7", "B8", "B11", "B12"]
-PAINTED_SIDE, PER_DATE = 128, 3
+PAINTED_SIDE, PER_DATE = 128, 8
 
 Patch = tuple[dict[str, object], np.ndarray, np.ndarray]
 """Its row of the index, its bands and each pixel's class."""
@@ -68,7 +68,9 @@ def painted(folder: Path) -> Iterator[Patch]:
 def main(folder: Path, eurosat_folder: Path, spectra_folder: Path) -> None:
     rows: dict[object, object] = {row["file"]: row for row in read_rows(folder)}
     for row, bands, codes in (*eurosat(eurosat_folder), *painted(spectra_folder)):
-        write_bands(folder / "images" / str(row["file"]), bands.round().clip(1, 30000).astype(np.uint16))
+        write_bands(
+            folder / "images" / str(row["file"]), bands.round().clip(1, 30000).astype(np.uint16)
+        )
         is_class = codes == np.arange(len(CODES) + 1)[:, None, None]
         write_bands(folder / "labels" / str(row["file"]), is_class * np.uint8(255))
         rows[row["file"]] = row | {"labelled": "yes"}

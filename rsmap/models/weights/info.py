@@ -2,6 +2,7 @@
 
 from typing import Any, Literal, Self
 
+import numpy as np
 from pydantic import Field, PositiveFloat, model_validator
 
 from rsmap.core.choices import CELL, CHIP, MAX_CLASSES, Head, ModelName, SensorName
@@ -99,9 +100,15 @@ class WeightsInfo(Strict):
             raise ValueError("scaling needs one rising range for each band")
         if len({land.name for land in self.classes}) < len(self.classes):
             raise ValueError("two classes have the same name")
+        return self
+
+    @model_validator(mode="after")
+    def _check_pixel_head(self) -> Self:
         is_pixel = self.head == "pixel"
         if is_pixel != (self.scaling.bits == 16) or (self.chip != CHIP and not is_pixel):
             raise ValueError("a pixel head, and no other, takes 16-bit levels and larger chips")
+        if is_pixel and not self.cloud_output:
+            raise ValueError("a pixel head has an output for cloud")
         return self
 
     @property
@@ -125,9 +132,10 @@ class WeightsInfo(Strict):
         """The bands of a chip."""
         return self.bands + self.optional_bands if self.head == "pixel" else self.bands
 
-    @property
-    def chip_dtype(self) -> str:
-        return "int16" if self.scaling.bits == 16 else "uint8"
+    def blank_chips(self, count: int) -> np.ndarray:
+        """Of the shape and type that the network takes."""
+        shape = count, len(self.inputs), self.chip, self.chip
+        return np.zeros(shape, np.int16 if self.scaling.bits == 16 else np.uint8)
 
     @property
     def stride(self) -> int:

@@ -11,9 +11,9 @@ import shapely
 from rsmap.core.chips import Axis, Index
 from rsmap.core.choices import CELL, CHIP
 from rsmap.core.grid import Box
+from rsmap.inference.cut import cut_chips, read_pixels
 from rsmap.inference.job import Job
 from rsmap.inference.pixel_head import halo, standardised
-from rsmap.inference.score import cut_chips, read_pixels
 from rsmap.labels.class_layer import CONFLICT, PlacedLabels
 from rsmap.labels.class_raster import ClassRaster
 from rsmap.scene.piece import VALID

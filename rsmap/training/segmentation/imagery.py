@@ -98,7 +98,7 @@ class Imagery:
         shapes = np.array([labels.shape[:2] for _, labels in pairs])
         firsts = np.cumsum(shapes.prod(1)) - shapes.prod(1)
         return cls(
-            np.concatenate([levels.reshape(-1, len(BANDS)) for levels, _ in pairs]),
+            np.concatenate([levels for levels, _ in pairs]),
             np.concatenate([labels.reshape(-1, outputs) for _, labels in pairs]),
             np.column_stack([firsts, shapes]),
             np.array([entry.weight for entry in entries]),
@@ -118,7 +118,8 @@ def _read_pair(folder: Path, entry: Entry, outputs: int) -> tuple[np.ndarray, np
             f"{folder / 'labels' / entry.file} must be of its image's size, with {outputs} bands "
             "of 8 bits: the probability of each class out of 255, and then of cloud."
         )
-    return levels_16_bit(at_top_of_atmosphere(image, entry.level)), labels.transpose(1, 2, 0)
+    reflectance = at_top_of_atmosphere(image, entry.level).reshape(-1, len(BANDS))
+    return levels_16_bit(reflectance), labels.transpose(1, 2, 0)
 
 
 def _anchors(image: int, labels: np.ndarray) -> np.ndarray:

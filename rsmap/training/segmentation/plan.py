@@ -16,10 +16,11 @@ from torch.utils.data import default_collate
 from rsmap.core.choices import RGB
 from rsmap.core.errors import TrainingError
 from rsmap.core.legend import LandClass
-from rsmap.core.scaling import STEPS_16_BIT, ZERO_16_BIT, Scaling
+from rsmap.core.scaling import STEPS_16_BIT, ZERO_16_BIT, Scaling, from_16_bit, grey_levels
 from rsmap.models.factory import ENCODERS
 from rsmap.models.weights.backbones import pinned_trunk
-from rsmap.models.weights.file import SPLIT, Weights
+from rsmap.models.weights.colour_range import envelope_of
+from rsmap.models.weights.file import ENVELOPE, SPLIT, Weights
 from rsmap.models.weights.info import Provenance, WeightsInfo
 from rsmap.training.recipe import Pasting, Recipe
 from rsmap.training.segmentation import sensing
@@ -29,6 +30,7 @@ from rsmap.training.segmentation.layouts import Layouts, pixel_numbers
 SCALING = Scaling(bits=16, white=0.275, mean=(87, 97, 104), std=(40, 40, 40), any_stretch=True)
 """All but `bits` describe 8-bit true colour, which is read as reflectance up to `white`."""
 GROUND_SIZE = 10.0
+ENVELOPE_CHIPS = 100
 UNCUT = Pasting(whole=1, patchwork=0, pasted=0)
 
 
@@ -95,7 +97,9 @@ class SegmentationPlan:
             image = sensing.vary_ground(dice, image, water, shares)
             image = sensing.soften_cuts(dice, image, pieces, self.recipe.pasting.soft_edges)
             image, labels = sensing.add_cloud(dice, image, labels, water, shares.cloud)
-        image = sensing.through_sensor(dice, sensing.through_air(dice, image, shares), is_rgb, shares)
+        image = sensing.through_sensor(
+            dice, sensing.through_air(dice, image, shares), is_rgb, shares
+        )
         return image, labels, torch.empty(len(image), 0, 4)
 
     def sample_chips(self, count: int, device: torch.device) -> np.ndarray:
@@ -105,8 +109,10 @@ class SegmentationPlan:
             torch.cat([self.on_device(batch, device, True)[0] for batch in batches]).cpu().numpy()
         )
 
-    def range_tensors(self) -> dict[str, np.ndarray]:
-        return {}
+    def range_tensors(self, device: torch.device) -> dict[str, np.ndarray]:
+        """For the out-of-distribution check: the range of red, green and blue."""
+        chips = self.sample_chips(ENVELOPE_CHIPS, device)[:, : len(RGB)]
+        return {ENVELOPE: envelope_of(grey_levels(from_16_bit(chip), SCALING) for chip in chips)}
 
     def digests(self) -> dict[str, np.ndarray]:
         """Of the places in each split."""

@@ -1,0 +1,73 @@
+"""From a pixel head's probabilities to the classes and confidence of a block."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from rsmap.core.chips import Index, PixelAxis
+from rsmap.core.choices import CLOUD
+from rsmap.core.grid import Box
+from rsmap.inference.cut import NO_EVIDENCE
+from rsmap.inference.job import Job
+from rsmap.inference.resample import resample, taps_matrix
+from rsmap.models.weights.integrity import check_scores
+
+PER_CENT = np.rint(np.arange(256) / 2.55).clip(1).astype(np.uint8)
+
+
+def label_block(
+    job: Job,
+    block: Index,
+    cues: np.ndarray,
+    places: Sequence[Index],
+    real: Sequence[np.ndarray],
+    scores: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Codes and confidence of the block's core. Pixels that are not valid keep their cue."""
+    rows, columns = job.plan.rows, job.plan.columns
+    assert isinstance(rows, PixelAxis)
+    assert isinstance(columns, PixelAxis)
+    # Bytes cannot be NaN, but those made from NaN do not add up.
+    is_sound = scores[:, :-1, ::16, ::16].sum(1) > 127
+    check_scores(job.network.weights.path, np.where(is_sound, 0, np.nan))
+    core, valid = job.plan.core(block), cues == NO_EVIDENCE
+    codes, confidence = cues * ~valid, np.zeros_like(cues)
+    for (row, column), ground, planes in zip(places, real, scores, strict=True):
+        own = Box.of(rows.owned(range(row, row + 1)), columns.owned(range(column, column + 1)))
+        if own.empty:
+            continue
+        if job.per_chip:
+            planes = _one_label(planes, ground)
+        if rows.scale == columns.scale == 1:
+            top, left = row * rows.stride, column * columns.stride
+            planes = planes[:, *own.within(Box(top, left, top + rows.chip, left + columns.chip))]
+        else:
+            down = taps_matrix(rows.from_chip(row), 0, rows.chip)
+            across = taps_matrix(columns.from_chip(column), 0, columns.chip)
+            planes = np.rint([resample(x, down, across) for x in planes]).astype(np.uint8)
+        at = own.within(core)
+        for out, found in zip((codes, confidence), _decide(job, planes), strict=True):
+            np.copyto(out[at], found, where=valid[at])
+    return codes, confidence
+
+
+def _one_label(planes: np.ndarray, ground: np.ndarray) -> np.ndarray:
+    """Every pixel gets the mean class probabilities of the chip's clear ground."""
+    weights = ground * (256.0 - planes[-1])
+    means = np.rint(np.tensordot(planes[:-1], weights) / weights.sum()).astype(np.uint8)
+    return np.concatenate([np.broadcast_to(means[:, None, None], planes[:-1].shape), planes[-1:]])
+
+
+def _decide(job: Job, planes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    # With the class in the low byte, one running maximum finds the best probability and its class.
+    best = np.zeros(planes.shape[1:], np.uint16)
+    for code, plane in enumerate(planes[:-1], 1):
+        ranked = np.left_shift(plane, 8, dtype=np.uint16)
+        ranked |= 255 - code
+        np.maximum(best, ranked, out=best)
+    codes, confidence = ~best.astype(np.uint8), cv2.LUT((best >> 8).astype(np.uint8), PER_CENT)
+    if job.finds_cloud:
+        cloud = planes[-1] > 127
+        codes[cloud], confidence[cloud] = CLOUD, 0
+    return codes, confidence
