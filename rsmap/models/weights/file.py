@@ -104,6 +104,8 @@ def _damage(path: Path) -> str | None:
     checksum = fields.pop(integrity.CHECKSUM, None)
     if checksum is not None and checksum != integrity.checksum_of(fields, stored):
         return "its content does not match its checksum"
+    if checksum is None and path.parent == integrity.SHIPPED:
+        return "its header is not that of the shipped file"
     for name, array in stored.items():
         if name.startswith((RANGES, SPREADS)):
             continue

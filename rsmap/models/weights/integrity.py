@@ -12,6 +12,7 @@ from rsmap.core.errors import WeightsError
 
 CHECKSUM = "checksum"
 """The field of the metadata that covers all the others, and every tensor."""
+SHIPPED = Path(__file__).resolve().parent / "shipped"
 LARGEST_VALUE = 1e12
 DISK_BLOCK = 4096
 SHIPPED_FORMAT_2 = {

@@ -5,8 +5,8 @@ from pathlib import Path
 from rsmap.core.choices import DEFAULT_MODEL, ModelName
 from rsmap.core.errors import WeightsError
 from rsmap.models.weights.file import Weights, read_weights
+from rsmap.models.weights.integrity import SHIPPED
 
-SHIPPED = Path(__file__).parent / "shipped"
 NAMES = ("sentinel2", "aerial")
 COARSEST_SHIPPED = 10.0
 """Ground size of the coarsest shipped weights, in metres."""

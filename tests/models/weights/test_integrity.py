@@ -54,6 +54,14 @@ def test_a_damaged_copy_of_shipped_weights_is_refused(path):
         read_weights(zeroed(edited, 65536))
 
 
+def test_a_shipped_file_with_changed_metadata_is_refused(monkeypatch):
+    monkeypatch.setattr(integrity, "SHIPPED", Path.cwd().resolve())
+    content = (SHIPPED / "sentinel2_fg_swin_kan.safetensors").read_bytes()
+    Path("w").write_bytes(content.replace(b"0.275", b"0.375", 1))
+    with pytest.raises(WeightsError, match="damaged"):
+        read_weights(Path("w"))
+
+
 @pytest.mark.parametrize("int8", [False, True])
 def test_zeros_in_a_file_with_no_checksum_are_told_from_untrained_rows(int8):
     untrained = MATRIX * (np.arange(96) > 20)[:, None].astype(np.float32)
