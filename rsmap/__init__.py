@@ -1,18 +1,20 @@
 """Land-cover maps from satellite and aerial scenes."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
 
-from rsmap.core.errors import RsmapError
 from rsmap.core.version import VERSION
 
+TYPE_CHECKING = False  # the command cannot yet take Ctrl-C quietly, so this file imports little
 if TYPE_CHECKING:
+    from typing import Any
+
     from rsmap.analysis.assessment import assess
     from rsmap.analysis.sampling import sample
     from rsmap.analysis.transitions import change
     from rsmap.analysis.zonal_statistics import zone_areas
     from rsmap.api import classify, inspect
     from rsmap.archive.run import batch
+    from rsmap.core.errors import RsmapError
     from rsmap.models.factory import create_model
     from rsmap.products.result import Result
     from rsmap.training.from_labels.teach import teach
@@ -35,6 +37,7 @@ __all__ = [
 # Loaded on first use: torch takes seconds to import, and the networks need no GDAL.
 _HOMES = {
     "Result": "products.result",
+    "RsmapError": "core.errors",
     "assess": "analysis.assessment",
     "batch": "archive.run",
     "change": "analysis.transitions",

@@ -67,9 +67,3 @@ def _forget_signals() -> None:
     signal.set_wakeup_fd(-1)
     for number in SIGNALS:
         signal.signal(number, signal.SIG_DFL)
-
-
-def end_quietly_if_worker() -> None:
-    """Ctrl-C reaches training's worker processes too. Each imports the command before torch."""
-    if any("from multiprocessing." in word for word in sys.orig_argv):
-        signal.signal(signal.SIGINT, signal.SIG_DFL)

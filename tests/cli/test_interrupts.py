@@ -10,7 +10,7 @@ import pytest
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
 
-RUN = "import rsmap.cli; rsmap.cli.interrupts.SECONDS_TO_TIDY = 1; rsmap.cli.main()"
+RUN = "import rsmap.cli.interrupts; rsmap.cli.interrupts.SECONDS_TO_TIDY = 1; rsmap.cli.main()"
 AT_IMPORT = """
 import signal, sys
 class Finder:
@@ -37,6 +37,11 @@ def start(code, *words):
 def test_during_an_import(module):
     process = start(AT_IMPORT.format(module=module), "inspect", "a.tif")
     assert (process.communicate()[1], process.returncode) == ("", 130)
+
+
+def test_before_the_handlers_are_set():
+    process = start("import rsmap.cli; raise KeyboardInterrupt\n")
+    assert (process.communicate()[1], process.returncode) == ("", -signal.SIGINT)
 
 
 def test_while_python_exits():
