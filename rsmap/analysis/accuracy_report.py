@@ -46,7 +46,7 @@ class Assessment:
         }
 
     def save(self, folder: str | Path | None = None, *, overwrite: bool = False) -> list[Path]:
-        """Write the tables and the picture into `folder`, `<stem>_assessment` by default."""
+        """Write the tables and the chart into `folder`, `<stem>_assessment` by default."""
         folder = Path(folder or f"{self.stem}_assessment")
         whole = {key: value for key, value in self.as_dict().items() if key.startswith("overall")}
         rows = [*self.classes, {"class_name": "(all)", self.unit: self.as_dict()["count"], **whole}]

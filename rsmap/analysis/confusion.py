@@ -1,4 +1,4 @@
-"""A confusion matrix, the figures that come from it, and its table and picture."""
+"""A confusion matrix, the figures that come from it, and its table and chart."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +11,7 @@ from rsmap.io.signatures import FIGURE_DPI
 from rsmap.io.tables import write_table
 
 MOST_CELLS_WRITTEN = 45
-"""Past this many classes the picture has no room for counts."""
+"""Past this many classes the chart has no room for counts."""
 
 
 @dataclass(frozen=True)

@@ -98,13 +98,13 @@ def _entry(before: LandClass, after: LandClass) -> LandClass:
 def _confident(mapped: ClassRaster, least: float) -> Callable[[Box], np.ndarray | bool]:
     if not least:
         return lambda _: True
-    address, found = re.subn(rf"{MAP_ENDING}(?=\.(tif|vrt)$)", "_confidence", mapped.raster.address)
-    if not found or not ("://" in address or Path(address).exists()):
+    path, found = re.subn(rf"{MAP_ENDING}(?=\.(tif|vrt)$)", "_confidence", mapped.raster.address)
+    if not found or not ("://" in path or Path(path).exists()):
         raise LabelError(
             f"{mapped.name} has no _confidence.tif beside it. Put it back, or pass "
             "--min-confidence 0 to count every difference."
         )
-    raster = FileRaster(address)
+    raster = FileRaster(path)
     return lambda box: raster.read([0], mapped.grid, box)[0] >= least
 
 

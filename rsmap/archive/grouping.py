@@ -23,7 +23,7 @@ from rsmap.scene.raster import Header
 
 log = logging.getLogger(__name__)
 
-# Each pattern's first group is how the addresses of the rasters that the file describes start.
+# Each pattern's first group is how the paths of the rasters that the file describes start.
 COMPANIONS = (
     re.compile(r"(.*[/\\])(MTD_MSIL(1C|2A)\.xml|GRANULE[/\\].*CLASSI[^/\\]*)", re.I | re.S),
     re.compile(r"(.*)MTL\.txt", re.I | re.S),
@@ -40,8 +40,8 @@ OPENERS, PRODUCTS_TRIED = 16, 3
 SAFE = re.compile(r"([^/\\]+)\.SAFE[/\\]", re.I)
 
 
-def is_companion(address: str) -> bool:
-    return bool(IGNORED.search(address)) or _described_by(address) is not None
+def is_companion(path: str) -> bool:
+    return bool(IGNORED.search(path)) or _described_by(path) is not None
 
 
 def group_files(
@@ -54,43 +54,43 @@ def group_files(
         if (start := _described_by(file)) is not None:
             companions[start].append(file)
 
-    def beside(address: str) -> list[str]:
-        ends = [match.end() for match in re.finditer(r"[_./\\]|$", address)]
-        return [file for end in ends for file in companions.get(address[:end], ())]
+    def beside(path: str) -> list[str]:
+        ends = [match.end() for match in re.finditer(r"[_./\\]|$", path)]
+        return [file for end in ends for file in companions.get(path[:end], ())]
 
     def entry(key: str, stem: str, own: Sequence[str]) -> Entry:
-        others = sorted({file for address in own for file in beside(address)})
-        files_read = [*own, *others, *(file for address in own for file in _read_through(address))]
+        others = sorted({file for path in own for file in beside(path)})
+        files_read = [*own, *others, *(file for path in own for file in _read_through(path))]
         source = Listed(shown(key), stem, tuple(own), tuple(others))
         versions = {file: files.get(file, "") for file in files_read}
         return Entry(key, stem, source, versions, origin=origins[own[0]])
 
     if as_one:
         return [entry(unsigned(as_one), stem_of([as_one]), rasters)] if rasters else []
-    read = {file for address in rasters for file in _read_through(address) if file != address}
-    rasters = [address for address in rasters if address not in read]
+    read = {file for path in rasters for file in _read_through(path) if file != path}
+    rasters = [path for path in rasters if path not in read]
     sets = {key: [m.address for m in members] for key, members in named_sets(rasters).items()}
     with ThreadPoolExecutor(OPENERS) as pool:
         are_bands = pool.map(_are_bands, sets.values())
         sets = {key: own for (key, own), kept in zip(sets.items(), are_bands, strict=True) if kept}
-        used = {address for own in sets.values() for address in own}
+        used = {path for own in sets.values() for path in own}
         products = {place(a) for a in used for place in (_folder, _safe_root)} - {None}
         firsts = defaultdict(list)
         for own in sets.values():
             firsts[_folder(own[0])].append(own[0])
 
-        def is_extra(address: str) -> bool:
-            if address.lower().endswith(PICTURES) and not beside(address):
+        def is_extra(path: str) -> bool:
+            if path.lower().endswith(PICTURES) and not beside(path):
                 return True
-            if _safe_root(address) in products:
+            if _safe_root(path) in products:
                 return True
-            if _folder(address) not in products:
+            if _folder(path) not in products:
                 return False
-            if PREVIEW.search(file_name(address)) and _shows(address, firsts[_folder(address)]):
+            if PREVIEW.search(file_name(path)) and _shows(path, firsts[_folder(path)]):
                 return True
-            return _bands_in(address) in (1, 2)
+            return _bands_in(path) in (1, 2)
 
-        others = [address for address in rasters if address not in used]
+        others = [path for path in rasters if path not in used]
         extras = {a for a, extra in zip(others, pool.map(is_extra, others), strict=True) if extra}
     _note_left_out("Previews, layers that are no band, and images with no world file", extras)
     entries = [entry(unsigned(a), stem_of([a]), [a]) for a in others if a not in extras]
@@ -105,31 +105,31 @@ def _are_bands(files: list[str]) -> bool:
     return bool(SAFE.search(files[0])) or _bands_in(files[0]) in (1, None)
 
 
-def _described_by(address: str) -> str | None:
-    if "_3B_" not in address and (mask := re.fullmatch(r"(.*)_udm2?\.tiff?", address, re.S)):
+def _described_by(path: str) -> str | None:
+    if "_3B_" not in path and (mask := re.fullmatch(r"(.*)_udm2?\.tiff?", path, re.S)):
         return f"{mask[1]}."
-    return next((match[1] for kind in COMPANIONS if (match := kind.fullmatch(address))), None)
+    return next((match[1] for kind in COMPANIONS if (match := kind.fullmatch(path))), None)
 
 
 def _without_layers(rasters: list[str]) -> list[str]:
     """A name such as a map's, a mask's or a thumbnail's only raises the question."""
-    doubtful = [address for address in rasters if NOT_IMAGERY.search(ZARR_ROOT.sub("", address))]
+    doubtful = [path for path in rasters if NOT_IMAGERY.search(ZARR_ROOT.sub("", path))]
     with ThreadPoolExecutor(OPENERS) as pool:
         answers = zip(doubtful, pool.map(_is_layer, doubtful), strict=True)
-        layers = {address for address, is_layer in answers if is_layer}
+        layers = {path for path, is_layer in answers if is_layer}
     _note_left_out("Maps, masks and thumbnails", layers)
-    return [address for address in rasters if address not in layers]
+    return [path for path in rasters if path not in layers]
 
 
-def _is_layer(address: str) -> bool:
-    if QUALITY_FOLDER.search(address):
+def _is_layer(path: str) -> bool:
+    if QUALITY_FOLDER.search(path):
         return True
     if (
-        header := _header(address, expand_palette=False)
+        header := _header(path, expand_palette=False)
     ) is None:  # a product's own layer, or a scene that must fail
-        return bool(PRODUCT_LAYER.search(file_name(address)))
+        return bool(PRODUCT_LAYER.search(file_name(path)))
     is_udm2 = [band.dtype for band in header.bands] == ["uint8"] * 8
-    return len(header.bands) < 3 or (is_udm2 and "_udm" in file_name(address).lower())
+    return len(header.bands) < 3 or (is_udm2 and "_udm" in file_name(path).lower())
 
 
 def _shows(preview: str, products: Sequence[str]) -> bool:
@@ -145,31 +145,31 @@ def _shows(preview: str, products: Sequence[str]) -> bool:
     return False
 
 
-def _note_left_out(what: str, addresses: set[str]) -> None:
-    if addresses:
-        log.info("%s, left out: %d, such as %s.", what, len(addresses), shown(min(addresses)))
+def _note_left_out(what: str, paths: set[str]) -> None:
+    if paths:
+        log.info("%s, left out: %d, such as %s.", what, len(paths), shown(min(paths)))
 
 
-def _header(address: str, expand_palette: bool = True) -> Header | None:
+def _header(path: str, expand_palette: bool = True) -> Header | None:
     with suppress(SceneError):  # it then fails as a scene, with its cause
-        return FileRaster(address, expand_palette).header
+        return FileRaster(path, expand_palette).header
     return None
 
 
-def _bands_in(address: str) -> int | None:
-    return len(header.bands) if (header := _header(address)) else None
+def _bands_in(path: str) -> int | None:
+    return len(header.bands) if (header := _header(path)) else None
 
 
-def _read_through(address: str) -> list[str]:
-    if address.lower().endswith(".vrt") and not is_remote(address):
-        with suppress(RasterioError), rasterio.open(address) as file:
+def _read_through(path: str) -> list[str]:
+    if path.lower().endswith(".vrt") and not is_remote(path):
+        with suppress(RasterioError), rasterio.open(path) as file:
             return list(map(os.path.normpath, file.files))
     return []
 
 
-def _safe_root(address: str) -> str | None:
-    return address[: safe.end()] if (safe := SAFE.search(address)) else None
+def _safe_root(path: str) -> str | None:
+    return path[: safe.end()] if (safe := SAFE.search(path)) else None
 
 
-def _folder(address: str) -> str:
-    return shown(address).removesuffix(file_name(address))
+def _folder(path: str) -> str:
+    return shown(path).removesuffix(file_name(path))

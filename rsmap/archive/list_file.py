@@ -9,7 +9,7 @@ from rsmap.io.tables import MOST_TITLE_ROWS, WORKBOOKS, column_key, read_table, 
 from rsmap.io.urls import is_local, path_or_url
 
 SUFFIXES = ".txt", ".csv", ".tsv", ".lst", ".list", *WORKBOOKS
-COLUMN = "path", "url", "href", "address", "source", "file", "filename", "scene", "scenes"
+COLUMN = "path", "url", "href", "source", "source", "file", "filename", "scene", "scenes"
 
 
 def listed_in(path: Path) -> list[str]:
@@ -37,8 +37,8 @@ def _is_heading(cell: str) -> bool:
 
 def _placed(path: Path, line: str) -> str:
     """A listed path starts from the list's folder, or else from where the user is."""
-    if not is_local(address := path_or_url(line)):
-        return address
-    places = path.parent / Path(address).expanduser(), Path(address)
+    if not is_local(source := path_or_url(line)):
+        return source
+    places = path.parent / Path(source).expanduser(), Path(source)
     found = (p for p in places if p.exists() or glob.glob(str(p), recursive=True))  # noqa: PTH207
     return str(next(found, places[0]))

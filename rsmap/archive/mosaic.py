@@ -83,7 +83,7 @@ class Mosaic(TiledMap):
         votes: dict[int, np.ndarray] = defaultdict(lambda: np.zeros(tile.shape, dtype))
         for member, box in self._members[index]:
             part = box.clip(tile)
-            codes, confidence = (self._read(address, part) for address in member[1:3])
+            codes, confidence = (self._read(path, part) for path in member[1:3])
             at, weight = part.within(tile), confidence.clip(1, 100)
             count[at] += (codes > 0) & (codes <= len(self.classes))
             if not count[at].all():
@@ -110,8 +110,8 @@ class Mosaic(TiledMap):
         is_aligned = own.offset_in(self.grid) is not None
         return ranks if is_aligned else ranks * outline_on(own, self.grid).cover(box)
 
-    def _read(self, address: str, box: Box) -> np.ndarray:
-        grid, raster = self.grid.part(box), FileRaster(address, False, WARP_TOLERANCE)
+    def _read(self, path: str, box: Box) -> np.ndarray:
+        grid, raster = self.grid.part(box), FileRaster(path, False, WARP_TOLERANCE)
         return raster.read([0], grid, grid.box)[0].astype(np.uint8, copy=False)
 
 

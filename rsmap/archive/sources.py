@@ -47,39 +47,39 @@ class Search:
         self.has_stac = False
         self._listings: dict[str, list[str]] = {}
 
-    def add(self, address: str) -> None:
-        address = address if _is_pattern(address) else _absolute(address)
-        name, path = urls.file_name(address), Path(address)
-        if address.lower().startswith("s3://") and is_s3_folder(address):
-            self._add_s3(address)
-        elif _is_pattern(address):
-            self._add_matches(address)
-        elif urls.is_local(address) and not path.exists():
-            raise SceneError(f"{address} does not exist.")
-        elif urls.is_local(address) and (path.is_dir() or SAFE_METADATA.search(name)):
-            folder = address if path.is_dir() else str(path.parent)
+    def add(self, source: str) -> None:
+        source = source if _is_pattern(source) else _absolute(source)
+        name, path = urls.file_name(source), Path(source)
+        if source.lower().startswith("s3://") and is_s3_folder(source):
+            self._add_s3(source)
+        elif _is_pattern(source):
+            self._add_matches(source)
+        elif urls.is_local(source) and not path.exists():
+            raise SceneError(f"{source} does not exist.")
+        elif urls.is_local(source) and (path.is_dir() or SAFE_METADATA.search(name)):
+            folder = source if path.is_dir() else str(path.parent)
             self._add_listed(dict.fromkeys(self._walk(folder), ""))
-        elif urls.is_local(address) and LANDSAT_METADATA.search(name):
-            beside, start = self._beside(address), LANDSAT_METADATA.sub("", address)
+        elif urls.is_local(source) and LANDSAT_METADATA.search(name):
+            beside, start = self._beside(source), LANDSAT_METADATA.sub("", source)
             own = beside[bisect_left(beside, start) : bisect_left(beside, f"{start}\U0010ffff")]
             self._add_listed(dict.fromkeys(own, ""))
-        elif is_companion(address):
-            self.files.setdefault(address, "")
-        elif name.lower().endswith((".json", ".geojson")) or _may_be_an_api(address):
+        elif is_companion(source):
+            self.files.setdefault(source, "")
+        elif name.lower().endswith((".json", ".geojson")) or _may_be_an_api(source):
             self.has_stac = True
-            for entry in catalogue.entries(address, self.filters):
+            for entry in catalogue.entries(source, self.filters):
                 self._add_entry(entry)
                 _check_count(len(self.entries), MAX_SCENES, "scenes")
-        elif not (urls.is_local(address) and self._is_result(address)):
-            self._add_scene_file(address)
+        elif not (urls.is_local(source) and self._is_result(source)):
+            self._add_scene_file(source)
 
     def add_list(self, path: Path) -> None:
         """One bad line is a failed scene, and no reason to stop."""
-        for address in list_file.listed_in(path):
+        for source in list_file.listed_in(path):
             try:
-                self.add(address)
+                self.add(source)
             except SceneError as error:
-                self._add_error(address, str(error))
+                self._add_error(source, str(error))
 
     def scenes(self, as_one: str | None = None) -> list[Entry]:
         return self.entries + group_files(self.rasters, self.files, as_one)
@@ -98,11 +98,11 @@ class Search:
             if is_source or Path(match).is_dir():
                 self.add(match)
 
-    def _add_s3(self, address: str) -> None:
+    def _add_s3(self, source: str) -> None:
         """As on disk, a glob takes all that is in the folders that it matches, and the metadata."""
         from fsspec.utils import glob_translate
 
-        fixed, *rest = re.split(r"[^/]*[*?\[]", address, maxsplit=1)
+        fixed, *rest = re.split(r"[^/]*[*?\[]", source, maxsplit=1)
         fixed = fixed.rstrip("/") + "/"
         keys = {
             k: v
@@ -110,11 +110,11 @@ class Search:
             if "/." not in k[len(fixed) - 1 :].removesuffix(RECORD)
         }
         matches = re.compile(
-            glob_translate(address).removesuffix("\\Z") + "(/|$)" if rest else ""
+            glob_translate(source).removesuffix("\\Z") + "(/|$)" if rest else ""
         ).match
         self.files |= {key: version for key, version in keys.items() if is_companion(key)}
         if not (chosen := {k: v for k, v in keys.items() if matches(k) or k.endswith(RECORD)}):
-            raise SceneError(f"No file is under {address}.")
+            raise SceneError(f"No file is under {source}.")
         self._add_listed(chosen)
 
     def _add_listed(self, files: dict[str, str]) -> None:
@@ -126,39 +126,39 @@ class Search:
                     self._add_scene_file(file)
         _check_count(len(self.files), MAX_FILES, "files")
 
-    def _is_result(self, address: str) -> bool:
-        self._beside(address)
-        return str(Path(address).with_name(RECORD)) in self.files
+    def _is_result(self, source: str) -> bool:
+        self._beside(source)
+        return str(Path(source).with_name(RECORD)) in self.files
 
-    def _beside(self, address: str) -> list[str]:
+    def _beside(self, source: str) -> list[str]:
         """The files that may be a local one's metadata. Each folder is listed once."""
-        if (folder := str(Path(address).parent)) not in self._listings:
-            self._listings[folder] = sorted(local_neighbours([address]))
+        if (folder := str(Path(source).parent)) not in self._listings:
+            self._listings[folder] = sorted(local_neighbours([source]))
             self.files |= dict.fromkeys(self._listings[folder], "")
         return self._listings[folder]
 
-    def _add_scene_file(self, address: str) -> None:
+    def _add_scene_file(self, source: str) -> None:
         """A zip is quick to list. A tar is not, so it is taken for one product."""
-        if not address.lower().endswith(tuple(urls.ARCHIVES)):
-            self.rasters.setdefault(address, self.origin)
-        elif urls.is_remote(address):
+        if not source.lower().endswith(tuple(urls.ARCHIVES)):
+            self.rasters.setdefault(source, self.origin)
+        elif urls.is_remote(source):
             self._add_error(
-                address, f"{urls.shown(address)} is packed, and must be downloaded first."
+                source, f"{urls.shown(source)} is packed, and must be downloaded first."
             )
-        elif zipfile.is_zipfile(address) and address.lower().endswith(".zip"):
+        elif zipfile.is_zipfile(source) and source.lower().endswith(".zip"):
             try:
-                members = list_files(address) or []
+                members = list_files(source) or []
             except SceneError as error:
-                self._add_error(address, str(error))
+                self._add_error(source, str(error))
             else:
                 self.files |= dict.fromkeys(members, "")
                 self.rasters |= dict.fromkeys(filter(_is_raster, members), self.origin)
         else:
-            files = {address: self.files.get(address, "")}
-            self._add_entry(Entry(unsigned(address), stem_of([address]), address, files))
+            files = {source: self.files.get(source, "")}
+            self._add_entry(Entry(unsigned(source), stem_of([source]), source, files))
 
-    def _add_error(self, address: str, error: str) -> None:
-        self._add_entry(Entry(unsigned(_absolute(address)), stem_of([address]), error=error))
+    def _add_error(self, source: str, error: str) -> None:
+        self._add_entry(Entry(unsigned(_absolute(source)), stem_of([source]), error=error))
 
     def _walk(self, root: str) -> Iterator[str]:
         """Links are followed, once each. Hidden folders are left out."""
@@ -180,15 +180,15 @@ def find_scenes(sources: Iterable[str], filters: Filters, mosaic: bool) -> list[
     """With `mosaic`, all the files of each source are one scene."""
     given = list(map(urls.path_or_url, sources))
     entries, has_stac = [], False
-    for together in ([address] for address in given) if mosaic else [given]:
+    for together in ([source] for source in given) if mosaic else [given]:
         search = Search(filters)
-        for address in together:
-            search.origin = address
-            is_list = address.lower().endswith(list_file.SUFFIXES) and not is_companion(address)
-            if is_list and not urls.is_remote(address) and not _is_pattern(address):
-                search.add_list(Path(address))
+        for source in together:
+            search.origin = source
+            is_list = source.lower().endswith(list_file.SUFFIXES) and not is_companion(source)
+            if is_list and not urls.is_remote(source) and not _is_pattern(source):
+                search.add_list(Path(source))
             else:
-                search.add(address)
+                search.add(source)
         entries += search.scenes(_absolute(together[0]) if mosaic else None)
         has_stac |= search.has_stac
     if filters.needs_stac and not has_stac:
@@ -201,29 +201,29 @@ def find_scenes(sources: Iterable[str], filters: Filters, mosaic: bool) -> list[
     return sorted({entry.key: entry for entry in entries}.values(), key=lambda entry: entry.key)
 
 
-def _is_scene_file(address: str) -> bool:
-    is_archive = address.lower().endswith(tuple(urls.ARCHIVES))
-    return _is_raster(address) or (is_archive and not HIDDEN.search(address))
+def _is_scene_file(source: str) -> bool:
+    is_archive = source.lower().endswith(tuple(urls.ARCHIVES))
+    return _is_raster(source) or (is_archive and not HIDDEN.search(source))
 
 
-def _is_raster(address: str) -> bool:
+def _is_raster(source: str) -> bool:
     """Whether it is a scene is for `group_files` to say, which looks inside where it must."""
-    is_raster = has_raster_format(address) or address.lower().endswith(RASTER_SUFFIXES)  # after a ?
-    return is_raster and not HIDDEN.search(ZARR_ROOT.sub("", address))
+    is_raster = has_raster_format(source) or source.lower().endswith(RASTER_SUFFIXES)  # after a ?
+    return is_raster and not HIDDEN.search(ZARR_ROOT.sub("", source))
 
 
-def _is_pattern(address: str) -> bool:
-    return not urls.is_remote(address) and glob.has_magic(address) and not Path(address).exists()
+def _is_pattern(source: str) -> bool:
+    return not urls.is_remote(source) and glob.has_magic(source) and not Path(source).exists()
 
 
-def _may_be_an_api(address: str) -> bool:
-    is_web = address.lower().startswith(("http://", "https://"))
-    name = urls.file_name(address).lower()
+def _may_be_an_api(source: str) -> bool:
+    is_web = source.lower().startswith(("http://", "https://"))
+    name = urls.file_name(source).lower()
     return is_web and not name.endswith((*RASTER_SUFFIXES, *urls.ARCHIVES))
 
 
-def _absolute(address: str) -> str:
-    return os.path.abspath(address) if urls.is_local(address) else address  # noqa: PTH100 (links stay)
+def _absolute(source: str) -> str:
+    return os.path.abspath(source) if urls.is_local(source) else source  # noqa: PTH100 (links stay)
 
 
 def _check_count(count: int, most: int, what: str) -> None:

@@ -5,6 +5,7 @@ import io
 import math
 import os
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import accumulate, islice
@@ -69,7 +70,9 @@ def parse_number(text: str, thousands: bool = False) -> float:
 
     `thousands` settles the one form that may be either: 440,100 or 440.100.
     """
-    plain = text.strip().removesuffix("°").replace("\N{MINUS SIGN}", "-")
+    plain = (
+        unicodedata.normalize("NFKC", text).strip().removesuffix("°").replace("\N{MINUS SIGN}", "-")
+    )
     grouped = re.fullmatch(
         r"([-+]?[1-9]\d{0,2}([.,\s'\u2019])(?:\d{2,3}\2)*\d{3})((?!\2)[.,]\d*)?", plain
     )

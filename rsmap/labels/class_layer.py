@@ -134,6 +134,8 @@ def _likely_column(layer: Layer) -> str:
         log.info("The classes of %s are its folders. --field chooses another field.", layer.name)
         return FOLDER_FIELD
     others = [name for key, name in keys.items() if key not in NOT_CLASSES]
+    if not layer.columns:
+        raise LabelError(f"{layer.name} has no field. Add one named 'class'.")
     if len(others) != 1:
         raise LabelError(
             f"Pass --field with the classes' field in {layer.name}: {', '.join(layer.columns)}."

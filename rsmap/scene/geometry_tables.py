@@ -64,7 +64,9 @@ def table_layer(url: str, grid: Grid, crs: pyproj.CRS | None, areas: bool) -> La
 
 def _geometries(table: Table) -> tuple[np.ndarray, pyproj.CRS | None]:
     """None for each that cannot be read, and the CRS that PostGIS's forms of them state."""
-    geometries = np.array([_geometry(text) for text in table.column("geometry")], object)
+    geometries = np.array(
+        [_geometry(" ".join(text.split())) for text in table.column("geometry")], object
+    )
     codes = sorted(set(shapely.get_srid(geometries).tolist()) - {0, -1})
     if len(codes) > 1:
         raise LabelError(f"{table.name} mixes SRID {codes[0]} and {codes[1]}. Export it in one.")
@@ -98,7 +100,7 @@ def _points(
         system = crs or (pyproj.CRS(4326) if says_degrees else bare_crs(points, grid))
         readings.append((_pixels_off(table.name, x, y, system, grid), is_swapped, points, system))
     _, _, points, system = min(readings, key=lambda reading: reading[0])
-    on_grid = {is_swapped for distance, is_swapped, *_ in readings if distance == 0}
+    on_grid = {is_swapped for (median, _), is_swapped, *_ in readings if median == 0}
     if len(on_grid) > 1:
         raise LabelError(
             f"The column '{title}' of {table.name} fits with either coordinate first. Name it "
@@ -133,9 +135,11 @@ def _readings(
             yield is_swapped, numbers[:, int(is_swapped)], numbers[:, int(not is_swapped)]
 
 
-def _pixels_off(name: str, x: np.ndarray, y: np.ndarray, crs: pyproj.CRS, grid: Grid) -> float:
-    """How far the median point is from the grid."""
+def _pixels_off(
+    name: str, x: np.ndarray, y: np.ndarray, crs: pyproj.CRS, grid: Grid
+) -> tuple[float, int]:
+    """How far the median point is from the grid, and how many are off it."""
     with np.errstate(invalid="ignore"):
         columns, rows = grid.to_pixels(*transformer(name, crs, grid.crs).transform(x, y))
         off = np.hypot(columns - columns.clip(0, grid.width), rows - rows.clip(0, grid.height))
-    return float(np.median(np.where(np.isnan(off), np.inf, off)))
+    return float(np.median(np.where(np.isnan(off), np.inf, off))), int(np.count_nonzero(off))

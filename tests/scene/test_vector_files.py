@@ -188,6 +188,11 @@ def test_numbers_in_a_workbook_and_the_choice_of_its_sheet(path, suffix):
     assert np.sum(counts(path, f"{name}|layername=June", match="codes")) == 1
 
 
+def test_a_few_cells_with_thousands_separators_among_plain_ones(path):
+    Path("points.csv").write_text("x;y;class\n500,055;5499950;forest" + "\n500300;5499700;town" * 2)
+    assert np.sum(counts(path, "points.csv")) == 3
+
+
 def test_a_pair_that_fits_either_way_must_say_its_order():
     codes = np.array([[1, 2], [3, 4]], np.uint8)
     path = saved_map("m", codes, crs="EPSG:4326", transform=Affine(1, 0, 30, 0, -1, 32))
