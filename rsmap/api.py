@@ -23,7 +23,8 @@ def classify(scene: Any, *, progress: Progress | None = None, **options: Any) ->
 
     checked = Options(**options)
     job = plan_job(*open_for_mapping(scene, checked), checked)
-    return Result(job, progress, input_files(scene, checked.aoi, checked.mask, checked.weights))
+    inputs = input_files(scene, checked.aoi, checked.mask, checked.weights, checked.reclass)
+    return Result(job, progress, inputs)
 
 
 def inspect(scene: Any, **options: Any) -> list[Finding]:

@@ -18,6 +18,7 @@ from qgis.core import (
     QgsProcessingParameterFolderDestination,
     QgsProcessingParameterNumber,
     QgsProcessingParameterRasterLayer,
+    QgsProcessingParameterString,
 )
 
 from .algorithm import Algorithm, Values
@@ -31,6 +32,10 @@ class Classify(Algorithm):
         title = "Smallest region, in hectares"
         self.addParameter(QgsProcessingParameterNumber("MIN_AREA", title, double, None, True, 0))
         self.addParameter(QgsProcessingParameterBoolean("MAKE_POLYGONS", "Make polygons", True))
+        title = "Other legend: worldcover, ipcc, or the path of a table of class and group"
+        self.addParameter(QgsProcessingParameterString("RECLASS", title, optional=True))
+        title = "Write each class's probability"
+        self.addParameter(QgsProcessingParameterBoolean("MAKE_PROBABILITIES", title, False))
         self.add_extra("--bands red=3,green=2,blue=1 --scale 0.0001")
         self.addParameter(QgsProcessingParameterFolderDestination("OUTPUT", "Output folder"))
         self.addOutput(QgsProcessingOutputRasterLayer("LANDCOVER", "Land cover"))
@@ -54,10 +59,14 @@ class Classify(Algorithm):
             words.append(f"--min-area={self.parameterAsDouble(values, 'MIN_AREA', context)}")
         if not self.parameterAsBool(values, "MAKE_POLYGONS", context):
             words.append("--no-polygons")
+        if legend := self.text(values, "RECLASS", context):
+            words.append(f"--reclass={legend}")
+        if self.parameterAsBool(values, "MAKE_PROBABILITIES", context):
+            words.append("--probabilities")
         return words
 
     def loaded(self, files: dict[str, str], context: QgsProcessingContext) -> Values:
-        roles = "landcover", "confidence", "polygons", "areas", "report"
+        roles = "landcover", "confidence", "probabilities", "polygons", "areas", "report"
         results = {role.upper(): files[role] for role in roles if role in files}
         for output in results.keys() & {"LANDCOVER", "POLYGONS"}:
             results[output] = self.load(results[output], output, context)
@@ -78,6 +87,7 @@ class ClassifyScene(Classify):
     def initAlgorithm(self, _: Any = None) -> None:
         self.addParameter(QgsProcessingParameterRasterLayer("INPUT", "Scene"))
         self.add_mapping()
+        self.addOutput(QgsProcessingOutputRasterLayer("PROBABILITIES", "Probabilities"))
         title = "Replace an earlier map"
         self.addParameter(QgsProcessingParameterBoolean("OVERWRITE", title, False))
 

@@ -12,6 +12,7 @@ from rsmap.core.choices import PolygonFormat
 from rsmap.core.errors import OptionError, first_problem
 from rsmap.core.options import Options
 from rsmap.io.files import read_toml
+from rsmap.labels.reclass import LEGENDS
 from rsmap.models.weights.registry import NAMES
 
 KEYS: dict[str, Any] = get_type_hints(Options) | {
@@ -66,8 +67,8 @@ def _read(path: Path) -> dict[str, Any]:
         return name if is_address else str(path.parent / Path(name).expanduser())
 
     job["sources"] = list(map(beside, job["sources"]))
-    for key in job.keys() & {"output", "weights", "aoi", "mask"}:
-        is_name = key == "weights" and str(job[key]).lower() in NAMES
+    for key in job.keys() & {"output", "weights", "aoi", "mask", "reclass"}:
+        is_name = str(job[key]).lower() in {"weights": NAMES, "reclass": LEGENDS}.get(key, ())
         is_box = key in ("aoi", "mask") and not re.search(r"\.[a-zA-Z]", str(job[key]))
         if isinstance(job[key], str) and not (is_name or is_box):
             job[key] = beside(job[key])

@@ -41,16 +41,19 @@ def join_maps(
     for folder, (record, edits) in sorted(scenes.items()):
         if record:
             rasters = [record.file(layer) for layer in LAYERS]
-            members[record.classes].append(_member(destination, folder, record))
-            versions[record.classes] += [folder, record.fingerprint, *map(edits.get, rasters)]
+            legend = record.classes, record.grouped_from  # aerial maps never join satellite ones
+            members[legend].append(_member(destination, folder, record))
+            versions[legend] += [folder, record.fingerprint, *map(edits.get, rasters)]
     mosaics = {}
-    for classes, own in members.items():
+    for legend, own in members.items():
+        classes, grouped_from = legend
         kind = own[0].record.weights.partition("_")[0]
         folder = f"{STEM}-{kind}"
         if kind not in NAMES or folder in mosaics:
-            folder = f"{STEM}-{digest([land.model_dump() for land in classes])[:10]}"
+            entries = [land.model_dump() for land in classes]
+            folder = f"{STEM}-{digest([entries, grouped_from] if grouped_from else entries)[:10]}"
         fingerprint = digest(
-            [LAYOUT, versions[classes], settings.polygon_format, settings.options.simplify]
+            [LAYOUT, versions[legend], settings.polygon_format, settings.options.simplify]
         )
         if folder in earlier and earlier[folder].fingerprint == fingerprint:
             mosaics[folder] = earlier[folder]

@@ -85,12 +85,12 @@ class Mosaic(TiledMap):
             part = box.clip(tile)
             codes, confidence = (self._read(path, part) for path in member[1:3])
             at, weight = part.within(tile), confidence.clip(1, 100)
-            count[at] += (codes > 0) & (codes <= len(self.classes))
-            if not count[at].all():
-                np.maximum(ranks[at], self._ranks(member, part), out=ranks[at])
-            for code in range(1, min(len(self.classes), int(codes.max())) + 1):
+            for code in self.legend:
                 if (own := codes == code).any():
                     votes[code][at] += weight * own
+                    count[at] += own
+            if not count[at].all():
+                np.maximum(ranks[at], self._ranks(member, part), out=ranks[at])
         codes, most = REASONS[ranks], np.zeros(tile.shape, dtype)
         for code in sorted(votes):
             np.copyto(codes, code, where=votes[code] > most)

@@ -128,7 +128,8 @@ def _write_vrt(mosaic: Mosaic, path: Path, layer: str, sheets: Mapping[str, Box]
         tag.text = legend_tag(mosaic.legend)
         SubElement(band, "ColorInterp").text = "Palette"
         table = SubElement(band, "ColorTable")
-        for colour in [(0, 0, 0, 0), *((*land.rgb, 255) for land in mosaic.classes)]:
+        colours = {code: (*land.rgb, 255) for code, land in mosaic.legend.items()}
+        for colour in (colours.get(code, (0, 0, 0, 0)) for code in range(max(colours) + 1)):
             SubElement(table, "Entry", {f"c{n}": str(level) for n, level in enumerate(colour, 1)})
         path.with_suffix(".qml").write_text(raster_style(mosaic.legend), "utf-8")
     for stem, box in sheets.items():

@@ -10,7 +10,7 @@ from affine import Affine
 from pydantic import AfterValidator, BaseModel
 
 from rsmap.core.grid import Grid
-from rsmap.core.legend import LandClass
+from rsmap.core.legend import CodedClass, LandClass
 
 RECORD = ".rsmap-result.json"
 FORMAT_VERSION = 1
@@ -32,7 +32,9 @@ class Record(BaseModel):
     """Empty for a mosaic."""
     stem: str
     weights: str
-    classes: Annotated[tuple[LandClass, ...], AfterValidator(_shared)]
+    classes: Annotated[tuple[CodedClass | LandClass, ...], AfterValidator(_shared)]
+    grouped_from: str = ""
+    """A digest of the weights' own classes, if the map's are groups of them."""
     hectares: dict[int, float]
     """By code, with those of nodata, cloud and snow."""
     wkt: Annotated[str, AfterValidator(sys.intern)]

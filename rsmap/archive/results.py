@@ -140,5 +140,6 @@ def _read_record(destination: Destination, folder: str) -> Record | None:
 
 def _opens(address: str) -> bool:
     with suppress(SceneError):
-        return len(FileRaster(address, expand_palette=False).header.bands) == 1
+        bands = FileRaster(address, expand_palette=False).header.bands
+        return len(bands) == 1 or address.endswith("_probabilities.tif")
     return False

@@ -91,7 +91,7 @@ def _batch(
         if dry_run:
             return _dry_run(destination, entries, settings, listings())
         with destination.locked():
-            inputs = input_files(sources, *map(options.get, ("aoi", "mask", "weights")))
+            inputs = input_files(sources, *map(options.get, ("aoi", "mask", "weights", "reclass")))
             return _run(destination, entries, settings, listings(), merge, progress, inputs)
 
 

@@ -5,14 +5,19 @@ import re
 from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from rsmap.archive.entry import Entry, digest, unsigned
 from rsmap.core.choices import DEFAULT_MODEL, PolygonFormat
-from rsmap.core.errors import OptionError
+from rsmap.core.errors import LabelError, OptionError
+from rsmap.core.legend import name_key
 from rsmap.core.options import Options
+from rsmap.inference.job import grouping_for
 from rsmap.io.content import content_digest
+from rsmap.labels.reclass import read_reclass
 from rsmap.models.weights import registry
+from rsmap.models.weights.file import Weights
 from rsmap.runtime.devices import choose_device
 
 LOCAL_FILE = re.compile(r"[^:|]*\.[a-zA-Z]\w+")
@@ -33,16 +38,36 @@ class Settings:
             is_path = isinstance(given, str | os.PathLike) and LOCAL_FILE.fullmatch(str(given))
             if is_path and not Path(given).exists():
                 raise OptionError(f"--{name} {given} does not exist.")
+        if self.options.reclass is not None:
+            self._check_reclass(self.options.reclass)
         _ = self.digest
+
+    def _check_reclass(self, source: str | Path) -> None:
+        """It must serve at least one of the weights that scenes may get."""
+        named = {name_key(rule.member) for rule in read_reclass(source).rules}
+
+        def unnamed(weights: Weights) -> float:
+            return fmean(name_key(name) not in named for name in weights.info.class_names)
+
+        errors = []
+        for weights in sorted(self._weights, key=unnamed):
+            try:
+                grouping_for(weights.info, self.options)
+            except LabelError as error:
+                errors.append(error)
+        if len(errors) == len(self._weights):
+            raise errors[0]
+
+    @cached_property
+    def _weights(self) -> list[Weights]:
+        if self.options.weights:
+            return [registry.find_weights(self.options.weights, self.options.model)]
+        return list(registry.shipped_weights(self.options.model or DEFAULT_MODEL).values())
 
     @cached_property
     def digest(self) -> str:
         """Options at their defaults are left out, so that a new option redoes nothing."""
         options = self.options
-        if options.weights:
-            weights = [registry.find_weights(options.weights, options.model)]
-        else:
-            weights = list(registry.shipped_weights(options.model or DEFAULT_MODEL).values())
         given = {
             field.name: content_of(value)
             for field in fields(options)
@@ -50,7 +75,10 @@ class Settings:
             and (value := getattr(options, field.name)) is not None
             and (field.default is None or value != field.default)
         }
-        return digest([given, self.polygon_format, [own.sha256 for own in weights]])
+        if options.reclass is not None:  # by what it says, however it is saved
+            rules = read_reclass(options.reclass).rules
+            given["reclass"] = {name_key(own.member): own.group.model_dump() for own in rules}
+        return digest([given, self.polygon_format, [own.sha256 for own in self._weights]])
 
     def fingerprint(self, entry: Entry) -> str:
         return digest([entry.version(), self.digest])

@@ -46,6 +46,8 @@ def batch(
     ] = False,
     overlap: options.Overlap = None,
     per_chip: options.PerChip = False,
+    reclass: options.Reclass = None,
+    probabilities: options.Probabilities = False,
     min_area: options.MinArea = None,
     no_polygons: options.NoPolygons = False,
     polygon_format: options.PolygonFormat = "gpkg",

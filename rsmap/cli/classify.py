@@ -31,6 +31,8 @@ def classify(
     mosaic: options.Mosaic = False,
     overlap: options.Overlap = None,
     per_chip: options.PerChip = False,
+    reclass: options.Reclass = None,
+    probabilities: options.Probabilities = False,
     min_area: options.MinArea = None,
     no_polygons: options.NoPolygons = False,
     polygon_format: options.PolygonFormat = "gpkg",
@@ -75,5 +77,5 @@ def classify(
         return
     print_areas(areas)
     print()
-    shown = ("landcover", "confidence", "polygons", "areas", "report", "item")
+    shown = ("landcover", "confidence", "probabilities", "polygons", "areas", "report", "item")
     print_table([(role, str(paths[role])) for role in shown if role in paths], "<<")

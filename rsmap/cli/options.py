@@ -44,6 +44,16 @@ Clouds = Annotated[
 Mosaic = Annotated[bool, Option("--mosaic", help="Map adjacent tiles as one scene.")]
 Overlap = Annotated[int | None, Option(help="Pixels that neighbouring chips share. [default: 32]")]
 PerChip = Annotated[bool, Option("--per-chip", help="One label a chip, as the papers classify.")]
+Reclass = Annotated[
+    str | None,
+    Option(
+        metavar="NAME_OR_CSV",
+        help="Map in another legend: worldcover, ipcc, or a table of class and group.",
+    ),
+]
+Probabilities = Annotated[
+    bool, Option("--probabilities", help="Also write each class's probability, in per cent.")
+]
 MinArea = Annotated[
     float | None, Option(help="Smallest region, in hectares. [default: the weights' own]")
 ]

@@ -22,6 +22,9 @@ MAX_CLASSES = 250
 # Why a pixel has no class. All four are 0 in a written map, and apart in its areas.
 NODATA, OUTSIDE_AOI, SNOW, CLOUD = 0, 253, 254, 255
 
+NO_PROBABILITY = 255
+"""The nodata value of probabilities, in which 0 is a value."""
+
 LEGEND_TAG = "RSMAP_LEGEND"
 """The tag of a map's file that holds its legend."""
 

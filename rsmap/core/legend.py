@@ -41,8 +41,21 @@ class LandClass(Strict):
         return tuple(bytes.fromhex(self.colour[1:]))
 
 
+class CodedClass(LandClass):
+    """One of a legend whose codes are given, such as WorldCover's."""
+
+    code: int
+
+
 Legend = Mapping[int, LandClass]
 """The class of each code."""
+
+
+def legend_of(classes: Sequence[LandClass]) -> dict[int, LandClass]:
+    return {
+        land.code if isinstance(land, CodedClass) else place: land
+        for place, land in enumerate(classes, 1)
+    }
 
 
 def legend_tag(legend: Legend) -> str:

@@ -40,6 +40,8 @@ class Options:
     mosaic: bool = False
     overlap: int | None = None
     per_chip: bool = False
+    reclass: str | Path | None = None
+    probabilities: bool = False
     min_area: float | None = None
     simplify: float | None = None
     device: Device = "auto"

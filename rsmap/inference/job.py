@@ -1,7 +1,7 @@
 """Everything that is decided before any work: the scene, its weights and where the chips lie."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,11 @@ from rsmap.core.chips import Axis, ChipPlan, Index, PixelAxis
 from rsmap.core.choices import CHIP
 from rsmap.core.errors import SceneError, UnsuitedError
 from rsmap.core.grid import Box, Grid, Upright
+from rsmap.core.grouping import Grouping
+from rsmap.core.legend import LandClass, legend_of
 from rsmap.core.options import Options
 from rsmap.inference.as_trained import open_as_trained
+from rsmap.labels.reclass import read_reclass
 from rsmap.models.weights import registry
 from rsmap.models.weights.file import Weights
 from rsmap.models.weights.info import WeightsInfo
@@ -49,10 +52,20 @@ class Job:
     aoi: Shapes | None
     mask: Shapes | RasterMask | None
     weights_reason: str
+    grouping: Grouping
 
     @property
     def info(self) -> WeightsInfo:
         return self.network.weights.info
+
+    @property
+    def classes(self) -> tuple[LandClass, ...]:
+        """The map's, which `--reclass` makes other than the weights'."""
+        return self.grouping.classes
+
+    @cached_property
+    def legend(self) -> dict[int, LandClass]:
+        return legend_of(self.classes)
 
     @property
     def grid(self) -> Grid:
@@ -113,6 +126,8 @@ class Job:
             Finding("weights", weights, self.weights_reason),
             Finding("chips", f"{sum(self.chip_counts.values()):,}", how),
         ]
+        if self.options.reclass is not None:
+            found.append(Finding("legend", self.grouping.described(info.classes), "--reclass"))
         if self.factor > 1:
             pixel = f"{self.factor} x {self.factor} scene pixels"
             found.append(Finding("map pixel", pixel, "the scene is much finer than the weights"))
@@ -176,7 +191,18 @@ def plan_job(scene: Scene, weights: Weights | None, options: Options) -> Job:
         aoi=None if options.aoi is None else read_aoi(options.aoi, upright.grid, options.crs),
         mask=None if options.mask is None else read_mask(options.mask, upright.grid, options.crs),
         weights_reason=reason,
+        grouping=grouping_for(info, options),
     )
+
+
+def grouping_for(info: WeightsInfo, options: Options) -> Grouping:
+    def shipped_names() -> list[str]:
+        shipped = registry.shipped_weights(info.model).values()
+        return [name for own in shipped for name in own.info.class_names]
+
+    if options.reclass is None:
+        return Grouping(info.classes)
+    return read_reclass(options.reclass).grouping(info.classes, cache(shipped_names))
 
 
 def _check_suits(scene: Scene, weights: Weights, options: Options) -> None:

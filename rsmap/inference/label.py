@@ -1,6 +1,6 @@
 """The second stage: gather a tile from its blocks. Cells are blended, and their pixels labelled."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import cv2
@@ -30,26 +30,67 @@ class Labels(NamedTuple):
     """Per cent, and 0 where there is no class."""
 
 
+class _Planes(NamedTuple):
+    classes: Iterable[np.ndarray]
+    """Of the map's legend, in proportion to their probabilities. They can be read once."""
+    total: np.ndarray
+    is_cloud: Callable[[], np.ndarray]
+    """To be called after the classes are read."""
+
+
 def is_class(codes: np.ndarray) -> np.ndarray:
     return (codes != NODATA) & (codes < OUTSIDE_AOI)
 
 
 def label_tile(job: Job, tile: Box, blocks: Mapping[Index, ScoredBlock]) -> Labels:
-    labels = Labels(np.empty(tile.shape, np.uint8), np.zeros(tile.shape, np.uint8))
-    is_labelled = job.info.stride == 1
+    labels = Labels(_cues(job, tile, blocks), np.zeros(tile.shape, np.uint8))
+    if job.info.stride == 1:
+        _gather(job, tile, blocks, np.s_[0], labels.confidence)
+        return labels
+    for strip, valid, planes in _strips(job, tile, blocks, labels.codes.copy()):
+        for out, values in zip(labels, _decide(job, planes), strict=True):
+            np.copyto(out[strip], values, where=valid)
+    return labels
+
+
+def tile_probabilities(job: Job, tile: Box, blocks: Mapping[Index, ScoredBlock]) -> np.ndarray:
+    """(classes, rows, columns) in per cent. They mean nothing where a pixel has no class."""
+    per_cent = np.zeros((len(job.classes), *tile.shape), np.uint8)
+    if job.info.stride == 1:
+        _gather(job, tile, blocks, np.s_[1:], per_cent)
+        return per_cent
+    for strip, _, planes in _strips(job, tile, blocks, _cues(job, tile, blocks)):
+        for out, plane in zip(per_cent, planes.classes, strict=True):
+            out[strip] = _per_cent(plane, planes.total)
+    return per_cent
+
+
+def _cues(job: Job, tile: Box, blocks: Mapping[Index, ScoredBlock]) -> np.ndarray:
+    cues = np.empty(tile.shape, np.uint8)
     for index, block in blocks.items():
         core = job.plan.core(index)
         if not (part := core.clip(tile)).empty:
-            labels.codes[part.within(tile)] = block.cues[part.within(core)]
-            if is_labelled and block.chips:
-                labels.confidence[part.within(tile)] = block.scores[part.within(core)]
-    if is_labelled:
-        return labels
-    cues = labels.codes.copy()
+            cues[part.within(tile)] = block.cues[part.within(core)]
+    return cues
+
+
+def _gather(
+    job: Job, tile: Box, blocks: Mapping[Index, ScoredBlock], planes: int | slice, out: np.ndarray
+) -> None:
+    """Copy some of a pixel head's planes."""
+    for index, block in blocks.items():
+        core = job.plan.core(index)
+        if block.chips and not (part := core.clip(tile)).empty:
+            out[..., *part.within(tile)] = block.scores[planes, *part.within(core)]
+
+
+def _strips(
+    job: Job, tile: Box, blocks: Mapping[Index, ScoredBlock], cues: np.ndarray
+) -> Iterator[tuple[slice, np.ndarray, _Planes]]:
+    """Cells' scores enlarged to pixels: the rows, which of their pixels are valid, and planes."""
     valid = is_class(cues)
     if not valid.any():
-        return labels
-
+        return
     down = job.plan.rows.from_cells(range(tile.top, tile.bottom), smooth=not job.per_chip)
     across = job.plan.columns.from_cells(range(tile.left, tile.right), smooth=not job.per_chip)
     cells = Box.of(down.span, across.span)
@@ -65,10 +106,7 @@ def label_tile(job: Job, tile: Box, blocks: Mapping[Index, ScoredBlock]) -> Labe
             planes: Iterator[np.ndarray] = map(to_rows[strip].dot, wide)
             if evidence is not None and job.info.taught:
                 planes = _with_evidence(planes, evidence[:, strip], job.info.taught.temperature)
-            found = _decide(job, planes, cues[strip])
-            for out, values in zip(labels, found, strict=True):
-                np.copyto(out[strip], values, where=valid[strip])
-    return labels
+            yield strip, valid[strip], _weighed(job, planes, cues[strip])
 
 
 def _pixel_evidence(job: Job, tile: Box) -> np.ndarray | None:
@@ -119,24 +157,34 @@ def _with_evidence(
     return iter([land, water, *classes, *outputs[len(evidence) :]])
 
 
-def _decide(job: Job, planes: Iterator[np.ndarray], cues: np.ndarray) -> Labels:
+def _weighed(job: Job, planes: Iterator[np.ndarray], cues: np.ndarray) -> _Planes:
+    """With NDWI's odds on the water classes, and then added up by group."""
     odds = cv2.LUT(cues, ODDS_BY_CUE)
     land, water = next(planes), next(planes)
-    clear = land + water * odds
+    classes = (
+        np.multiply(plane, odds, out=plane) if entry.water else plane
+        for entry, plane in zip(job.info.classes, planes, strict=False)
+    )
+    total = land + water * odds + 1e-30
+    return _Planes(job.grouping.summed(classes), total, lambda: next(planes) > land + water)
+
+
+def _per_cent(plane: np.ndarray, total: np.ndarray) -> np.ndarray:
+    return cv2.divide(plane, total, scale=100, dtype=cv2.CV_8U).clip(0, 100)
+
+
+def _decide(job: Job, planes: _Planes) -> Labels:
     # Positive floats sort as their bits do. With the class in the last byte, one running maximum
     # finds both the best probability and its class, several times faster than argmax.
-    best = np.zeros(cues.shape, np.int32)
-    for code, (entry, plane) in enumerate(zip(job.info.classes, planes, strict=False), 1):
-        if entry.water:
-            plane *= odds
+    best = np.zeros(planes.total.shape, np.int32)
+    for code, plane in zip(job.legend, planes.classes, strict=True):
         bits = plane.view(np.int32)
         bits |= CODE_BITS
         bits -= code
         np.maximum(best, bits, out=best)
     codes = CODE_BITS - best.astype(np.uint8)
-    confidence = cv2.divide(best.view(np.float32), clear + 1e-30, scale=100, dtype=cv2.CV_8U)
-    confidence = confidence.clip(1, 100)
+    confidence = _per_cent(best.view(np.float32), planes.total).clip(1)
     if job.finds_cloud:
-        cloud = next(planes) > land + water
+        cloud = planes.is_cloud()
         codes[cloud], confidence[cloud] = CLOUD, 0
     return Labels(codes, confidence)

@@ -21,12 +21,12 @@ import dask.local
 import numpy as np
 
 from rsmap.core.chips import Index
-from rsmap.core.choices import Progress
+from rsmap.core.choices import NO_PROBABILITY, Progress
 from rsmap.core.options import Options
 from rsmap.core.threads import submitting
 from rsmap.inference.block_cache import kept_block
 from rsmap.inference.job import Job
-from rsmap.inference.label import Labels, label_tile
+from rsmap.inference.label import Labels, is_class, label_tile, tile_probabilities
 from rsmap.inference.overview import overview
 from rsmap.inference.scene_check import Plots
 from rsmap.inference.score import ScoredBlock, score_block
@@ -67,7 +67,7 @@ class Pipeline(TiledMap):
     """With `kept`, blocks' scores go to that folder too, where a later process finds them."""
 
     def __init__(self, job: Job, store: Store | None = None, kept: Path | None = None) -> None:
-        tiles, classes = tile_indexes(job.grid.box), job.info.classes
+        tiles, classes = tile_indexes(job.grid.box), job.classes
         super().__init__(job.grid, tiles, classes, job.min_area, job.simplify, store or Store())
         self.job, self.kept, self.frame = job, kept, job.frame
         self.token = uuid.uuid4().hex
@@ -137,8 +137,17 @@ class Pipeline(TiledMap):
         return self.stored("scores", block, compute)
 
     def stored_tile(self, layer: str, index: Index) -> np.ndarray:
-        """A tile of `landcover` or `confidence` as it is written: on the scene's own axes."""
+        """A tile of a layer as it is written: on the scene's own axes."""
         return self.job.upright.to_stored(self.layer(layer, index))
+
+    def layer(self, name: str, index: Index) -> np.ndarray:
+        """Also `probabilities`, which are too large to keep, and come from the blocks each time."""
+        if name != "probabilities":
+            return super().layer(name, index)
+        with _local_work:
+            per_cent = tile_probabilities(self.job, self.tiles[index], self._blocks_under(index))
+        np.copyto(per_cent, NO_PROBABILITY, where=~is_class(self._unsieved(index)))
+        return per_cent
 
     def labels(self, index: Index) -> Labels:
         if index in self.blank:
@@ -147,8 +156,10 @@ class Pipeline(TiledMap):
         return self.stored("labels", index, partial(self._label, index))
 
     def _label(self, index: Index) -> Labels:
-        blocks = self.job.plan.blocks_under(self.tiles[index])
-        return label_tile(self.job, self.tiles[index], {b: self.scores(b) for b in blocks})
+        return label_tile(self.job, self.tiles[index], self._blocks_under(index))
+
+    def _blocks_under(self, index: Index) -> dict[Index, ScoredBlock]:
+        return {b: self.scores(b) for b in self.job.plan.blocks_under(self.tiles[index])}
 
     def _label_unless_blank(self, index: Index) -> None:
         blocks = self.job.plan.blocks_under(self.tiles[index])

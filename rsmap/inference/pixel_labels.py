@@ -13,7 +13,8 @@ from rsmap.inference.job import Job
 from rsmap.inference.resample import resample, taps_matrix
 from rsmap.models.weights.integrity import check_scores
 
-PER_CENT = np.rint(np.arange(256) / 2.55).clip(1).astype(np.uint8)
+PER_CENT = np.rint(np.arange(256) / 2.55).astype(np.uint8)
+CONFIDENCE = PER_CENT.clip(1)
 
 
 def label_block(
@@ -24,7 +25,7 @@ def label_block(
     real: Sequence[np.ndarray],
     scores: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Codes and confidence of the block's core. Pixels that are not valid keep their cue."""
+    """The core's codes, and its planes in per cent. Pixels that are not valid keep their cue."""
     rows, columns = job.plan.rows, job.plan.columns
     assert isinstance(rows, PixelAxis)
     assert isinstance(columns, PixelAxis)
@@ -32,11 +33,14 @@ def label_block(
     is_sound = scores[:, :-1, ::16, ::16].sum(1) > 127
     check_scores(job.network.weights.path, np.where(is_sound, 0, np.nan))
     core, valid = job.plan.core(block), cues == NO_EVIDENCE
-    codes, confidence = cues * ~valid, np.zeros_like(cues)
+    count = 1 + len(job.classes) * job.options.probabilities
+    codes, per_cent = cues * ~valid, np.zeros((count, *cues.shape), np.uint8)
     for (row, column), ground, planes in zip(places, real, scores, strict=True):
         own = Box.of(rows.owned(range(row, row + 1)), columns.owned(range(column, column + 1)))
         if own.empty:
             continue
+        if job.grouping.places:
+            planes = np.stack([*job.grouping.summed(planes[:-1]), planes[-1]])
         if job.per_chip:
             planes = _one_label(planes, ground)
         if rows.scale == columns.scale == 1:
@@ -47,9 +51,10 @@ def label_block(
             across = taps_matrix(columns.from_chip(column), 0, columns.chip)
             planes = np.rint([resample(x, down, across) for x in planes]).astype(np.uint8)
         at = own.within(core)
-        for out, found in zip((codes, confidence), _decide(job, planes), strict=True):
-            np.copyto(out[at], found, where=valid[at])
-    return codes, confidence
+        found = *_decide(job, planes), *(cv2.LUT(x, PER_CENT) for x in planes[: count - 1])
+        for out, values in zip((codes, *per_cent), found, strict=True):
+            np.copyto(out[at], values, where=valid[at])
+    return codes, per_cent
 
 
 def _one_label(planes: np.ndarray, ground: np.ndarray) -> np.ndarray:
@@ -62,11 +67,11 @@ def _one_label(planes: np.ndarray, ground: np.ndarray) -> np.ndarray:
 def _decide(job: Job, planes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     # With the class in the low byte, one running maximum finds the best probability and its class.
     best = np.zeros(planes.shape[1:], np.uint16)
-    for code, plane in enumerate(planes[:-1], 1):
+    for code, plane in zip(job.legend, planes[:-1], strict=True):
         ranked = np.left_shift(plane, 8, dtype=np.uint16)
         ranked |= 255 - code
         np.maximum(best, ranked, out=best)
-    codes, confidence = ~best.astype(np.uint8), cv2.LUT((best >> 8).astype(np.uint8), PER_CENT)
+    codes, confidence = ~best.astype(np.uint8), cv2.LUT((best >> 8).astype(np.uint8), CONFIDENCE)
     if job.finds_cloud:
         cloud = planes[-1] > 127
         codes[cloud], confidence[cloud] = CLOUD, 0

@@ -22,7 +22,8 @@ class ScoredBlock(NamedTuple):
     no class; or else its class from a pixel head, or NO_EVIDENCE plus its evidence of water."""
     chips: list[Index]
     scores: np.ndarray
-    """(chips, outputs, 28, 28) probabilities, or a pixel head's confidence in each cue."""
+    """(chips, outputs, 28, 28) probabilities. From a pixel head, planes of the core in per cent:
+    the confidence, and then each class's probability if those were asked for."""
     backend: str = ""
     plots: Plots = Plots()
     sketch: Sketch | None = None

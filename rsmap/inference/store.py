@@ -17,8 +17,14 @@ from rsmap.io.scratch import temporary_folder
 
 RECENT = 40
 """Entries kept in memory: a tile's neighbours are read again soon after it."""
+RECENT_BYTES = 256 << 20
+"""Fewer are kept if they are large, as blocks with each class's probabilities are."""
 
 T = TypeVar("T")
+
+
+def _bytes_in(value: Any) -> int:
+    return sum(map(_bytes_in, value)) if isinstance(value, tuple) else getattr(value, "nbytes", 0)
 
 
 class Store:
@@ -26,6 +32,7 @@ class Store:
 
     def __init__(self, folder: Path | None = None) -> None:
         self._recent: OrderedDict[str, Any] = OrderedDict()
+        self._sizes: dict[str, int] = {}
         self._lock = threading.Lock()
         if folder is None:
             weakref.finalize(self, (held := ExitStack()).close)
@@ -44,8 +51,9 @@ class Store:
         value = self._from_disk(key, compute)
         with self._lock:
             self._recent[key] = value
-            if len(self._recent) > RECENT:
-                self._recent.popitem(last=False)
+            self._sizes[key] = _bytes_in(value)
+            while len(self._recent) > RECENT or sum(self._sizes.values()) > RECENT_BYTES:
+                del self._sizes[self._recent.popitem(last=False)[0]]
         return value
 
     def _from_disk(self, key: str, compute: Callable[[], T]) -> T:

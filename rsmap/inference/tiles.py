@@ -10,7 +10,7 @@ import numpy as np
 
 from rsmap.core.chips import Index
 from rsmap.core.grid import Box, Grid
-from rsmap.core.legend import LandClass
+from rsmap.core.legend import LandClass, legend_of
 from rsmap.core.regions import Runs
 from rsmap.inference.label import Labels, is_class
 from rsmap.inference.overview import Sketch, sketch_of
@@ -64,7 +64,7 @@ class TiledMap(ABC):
 
     @property
     def legend(self) -> dict[int, LandClass]:
-        return dict(enumerate(self.classes, 1))
+        return legend_of(self.classes)
 
     def codes(self, index: Index) -> np.ndarray:
         """After sieving."""

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rsmap.core.choices import CLOUD, NODATA, SNOW
-from rsmap.core.legend import LandClass
+from rsmap.core.legend import LandClass, legend_of
 from rsmap.io.tables import write_table
 
 UNMAPPED = {"cloud": CLOUD, "snow": SNOW, "nodata": NODATA}
@@ -24,12 +24,12 @@ class Area(NamedTuple):
 
 def area_rows(classes: Sequence[LandClass], hectares: ArrayLike) -> list[Area]:
     by_code = np.asarray(hectares).tolist()
-    by_class = by_code[1 : len(classes) + 1]
-    mapped = sum(by_class) or 1
+    legend = legend_of(classes)
+    mapped = sum(by_code[code] for code in legend) or 1
     return [
         *(
-            Area(code, land.name, round(area, 6), round(area / mapped, 6))
-            for code, (land, area) in enumerate(zip(classes, by_class, strict=True), 1)
+            Area(code, land.name, round(by_code[code], 6), round(by_code[code] / mapped, 6))
+            for code, land in legend.items()
         ),
         *(Area(0, name, round(by_code[code], 6), None) for name, code in UNMAPPED.items()),
     ]

@@ -33,6 +33,7 @@ class OutputFolder:
         polygon_format: PolygonFormat | None,
         overwrite: bool,
         inputs: Collection[Path] = (),
+        probabilities: bool = False,
     ) -> None:
         self.folder, self.stem, self.overwrite, self.inputs = folder, stem, overwrite, inputs
         # In the order of publishing. The Item is last: it marks the result as whole.
@@ -42,6 +43,8 @@ class OutputFolder:
             "style": "landcover.qml",
             "confidence": "confidence.tif",
         }
+        if probabilities:
+            endings["probabilities"] = "probabilities.tif"
         if polygon_format:
             endings["polygons"] = f"polygons.{polygon_format}"
         if polygon_format not in (None, "gpkg"):

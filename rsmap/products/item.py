@@ -11,6 +11,7 @@ import pystac
 import shapely
 from pyproj import Transformer
 
+from rsmap.core.choices import NO_PROBABILITY
 from rsmap.core.grid import Grid
 from rsmap.core.legend import Legend
 from rsmap.core.version import VERSION
@@ -22,6 +23,7 @@ EXTENSIONS = [
     f"https://stac-extensions.github.io/{name}/schema.json"
     for name in ("projection/v2.0.0", "raster/v1.1.0", "classification/v2.0.0")
 ]
+BAND_NAMES = "https://stac-extensions.github.io/eo/v1.1.0/schema.json"
 MEDIA_TYPES = {
     ".tif": pystac.MediaType.COG,
     ".gpkg": pystac.MediaType.GEOPACKAGE,
@@ -50,7 +52,7 @@ def write_scene_item(job: Job, summary: Summary, paths: dict[str, Path]) -> None
         "rsmap:chips": summary.chips,
         "rsmap:backend": summary.backend,
     }
-    write_item(job.scene.stem, job.upright.stored, job.info.legend, job.scene.acquired, own, paths)
+    write_item(job.scene.stem, job.upright.stored, job.legend, job.scene.acquired, own, paths)
 
 
 def write_item(
@@ -96,6 +98,13 @@ def write_item(
         band | {"classification:classes": classes}
     ]
     item.assets["confidence"].extra_fields["raster:bands"] = [band | {"unit": "percent"}]
+    if "probabilities" in paths:
+        own_band = band | {"nodata": NO_PROBABILITY, "unit": "percent"}
+        item.stac_extensions = [*EXTENSIONS, BAND_NAMES]
+        item.assets["probabilities"].extra_fields |= {
+            "raster:bands": [own_band] * len(legend),
+            "eo:bands": [{"name": land.name} for land in legend.values()],
+        }
     paths["item"].write_text(
         json.dumps(item.to_dict(include_self_link=False), indent=2, default=np.generic.item),
         "utf-8",
@@ -132,6 +141,7 @@ def _settings(job: Job) -> dict[str, Any]:
         "mask": job.mask is not None,
         "overlap": job.plan.rows.overlap,
         "per_chip": job.per_chip,
+        "reclass": job.grouping.places and job.grouping.described(job.info.classes),
         "near_infrared": job.uses_nir,
         "min_area": job.min_area,
         "simplify": round(job.simplify, 3),

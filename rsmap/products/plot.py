@@ -12,9 +12,9 @@ from rsmap.inference.pipeline import Summary
 
 
 def plot_map(job: Job, summary: Summary, ax: Any = None) -> Any:
-    grid, classes = job.grid.part(job.frame), job.info.classes
+    grid, classes = job.grid.part(job.frame), job.classes
     colours = np.zeros((256, 4), np.uint8)
-    colours[1 : len(classes) + 1] = [(*land.rgb, 255) for land in classes]
+    colours[list(job.legend)] = [(*land.rgb, 255) for land in classes]
     if ax is None:
         ax = plt.subplots(figsize=(9, 7), layout="constrained")[1]
     ax.imshow(
@@ -31,7 +31,7 @@ def plot_map(job: Job, summary: Summary, ax: Any = None) -> Any:
     ax.set_ylabel(f"{'latitude' if geographic else 'northing'} ({unit})")
     ax.set_aspect(1 / np.cos(np.radians(y.mean())) if geographic else 1)
     ax.ticklabel_format(useOffset=False, style="plain")
-    found = [land for code, land in enumerate(classes, 1) if summary.hectares[code]]
+    found = [land for code, land in job.legend.items() if summary.hectares[code]]
     patches = [Patch(color=land.colour) for land in found]
     legend = ax.legend(
         patches, [land.name for land in found], loc="upper left", bbox_to_anchor=(1, 1)

@@ -1,4 +1,4 @@
-"""Maps and their confidence, as Cloud Optimized GeoTIFFs."""
+"""Maps, their confidence and their probabilities, as Cloud Optimized GeoTIFFs."""
 
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -11,7 +11,7 @@ from rasterio._err import CPLE_BaseError
 from rasterio.errors import RasterioError
 from rasterio.windows import Window
 
-from rsmap.core.choices import LEGEND_TAG
+from rsmap.core.choices import LEGEND_TAG, NO_PROBABILITY
 from rsmap.core.grid import Box, Grid
 from rsmap.core.legend import Legend, legend_tag
 from rsmap.products.styles import attribute_table, raster_style
@@ -22,7 +22,7 @@ WORTH_THREADS = 1 << 22
 """Pixels."""
 
 Tiles = Iterable[tuple[Box, np.ndarray]]
-"""Those that are left out, or all 0, are nodata."""
+"""Those that are left out, or all nodata, take no space."""
 
 
 def write_map(
@@ -63,6 +63,18 @@ def write_confidence(path: Path, grid: Grid, tiles: Tiles) -> None:
     _write_cog(path, grid, "uint8", tiles, describe, compress_draft=False, **options)
 
 
+def write_probabilities(path: Path, grid: Grid, tiles: Tiles, legend: Legend) -> None:
+    """A band for each class. Tiles are (classes, rows, columns)."""
+
+    def describe(raster: Any) -> None:
+        raster.descriptions = [land.name for land in legend.values()]
+        raster.units = ["percent"] * len(legend)
+
+    options: dict[str, Any] = {"resampling": "average", "level": 1, "predictor": 2}
+    options |= {"bands": len(legend), "nodata": NO_PROBABILITY, "interleave": "band"}
+    _write_cog(path, grid, "uint8", tiles, describe, **options)
+
+
 def _write_cog(
     path: Path,
     grid: Grid,
@@ -70,15 +82,19 @@ def _write_cog(
     tiles: Tiles,
     describe: Callable[[Any], None],
     compress_draft: bool = True,
+    bands: int = 1,
+    nodata: int = 0,
     **options: Any,
 ) -> None:
     """GDAL makes a COG only as a copy, so the tiles go to a plain GeoTIFF first."""
     draft = path.with_suffix(".draft.tif")
     layout: dict[str, Any] = {"tiled": True, "blockxsize": 512, "blockysize": 512}
     layout |= {"sparse_ok": True, "bigtiff": "if_safer"}
+    if bands > 1:  # three or four would be taken for colours
+        layout |= {"photometric": "minisblack", "interleave": "band"}
     if compress_draft:
         layout |= {"compress": "zstd", "zstd_level": 1}
-    profile = "GTiff", grid.width, grid.height, 1, grid.wkt, grid.transform, dtype, 0
+    profile = "GTiff", grid.width, grid.height, bands, grid.wkt, grid.transform, dtype, nodata
     threads = "ALL_CPUS" if grid.width * grid.height > WORTH_THREADS else "1"
     windows = {}
     try:
@@ -86,10 +102,11 @@ def _write_cog(
             with rasterio.open(draft, "w", *profile, **layout) as raster:
                 describe(raster)
                 for box, pixels in tiles:
-                    if pixels.any():
+                    if count := np.count_nonzero(pixels != nodata):
                         window = Window(box.left, box.top, *box.shape[::-1])
-                        raster.write(pixels.astype(dtype, copy=False), 1, window=window)
-                        windows[window] = np.count_nonzero(pixels)
+                        planes = pixels.astype(dtype, copy=False).reshape(bands, *box.shape)
+                        raster.write(planes, window=window)
+                        windows[window] = count
             written = sum(window.width * window.height for window in windows)
             is_sparse = written < grid.width * grid.height / 2
             options |= {"compress": "deflate", "bigtiff": "if_safer"}
@@ -99,7 +116,7 @@ def _write_cog(
             draft.unlink()
             # GDAL does not report a write that fails while it closes a file.
             with rasterio.open(path) as raster:
-                found = [np.count_nonzero(raster.read(1, window=window)) for window in windows]
+                found = [np.count_nonzero(raster.read(window=own) != nodata) for own in windows]
     except (RasterioError, CPLE_BaseError) as error:
         raise OSError(f"{path.name} failed, perhaps on a full disk ({error})") from error
     if found != list(windows.values()):

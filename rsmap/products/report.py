@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
-from rsmap.core.legend import LandClass
+from rsmap.core.legend import LandClass, legend_of
 from rsmap.core.version import VERSION
 from rsmap.inference.job import Job
 from rsmap.inference.pipeline import Summary
@@ -49,9 +49,9 @@ def report(job: Job, summary: Summary) -> str:
         "report.html",
         job=job,
         summary=summary,
-        areas=area_rows(job.info.classes, summary.hectares),
+        areas=area_rows(job.classes, summary.hectares),
         scene=_jpeg(picture),
-        landcover=map_picture(codes, job.info.classes),
+        landcover=map_picture(codes, job.classes),
         confidence=_jpeg(_with_palette(confidence, shades).convert("RGB")),
         ramp=", ".join(f"{colour} {at}%" for at, colour in CONFIDENCE_COLOURS.items()),
         unsure=(confidence[confidence > 0] < UNSURE).mean() if confidence.any() else None,
@@ -62,8 +62,10 @@ def report(job: Job, summary: Summary) -> str:
 
 def map_picture(codes: np.ndarray, classes: Sequence[LandClass]) -> bytes:
     """A PNG in which what has no class is clear."""
-    colours = np.array([(0, 0, 0), *(land.rgb for land in classes)], np.uint8)
-    picture = _with_palette(codes * (codes <= len(classes)), colours)
+    legend = legend_of(classes)
+    colours = np.zeros((max(legend) + 1, 3), np.uint8)
+    colours[list(legend)] = [land.rgb for land in classes]
+    picture = _with_palette(codes * (codes < len(colours)), colours)
     picture.save(buffer := io.BytesIO(), "PNG", transparency=0, compress_level=3)
     return buffer.getvalue()
 

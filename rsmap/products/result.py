@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rsmap.core.choices import PolygonFormat, Progress, check_choice
+from rsmap.core.choices import NO_PROBABILITY, PolygonFormat, Progress, check_choice
+from rsmap.core.errors import OptionError
 from rsmap.core.legend import LandClass
 from rsmap.inference.job import Job
 from rsmap.inference.pipeline import Pipeline, Summary, ignoring_inputs
@@ -59,7 +60,7 @@ class Result:
     @property
     def legend(self) -> dict[int, LandClass]:
         """Each class's name and colour, by its code."""
-        return self._job.info.legend
+        return self._job.legend
 
     @property
     def findings(self) -> list[Finding]:
@@ -89,11 +90,20 @@ class Result:
         """The probability of the chosen class in per cent, and 0 where there is none."""
         return self._layer("confidence").assign_attrs(units="percent")
 
+    @cached_property
+    def probabilities(self) -> xarray.DataArray:
+        """Per cent along a `band` of class names, and 255 where there is no class. Lazy."""
+        if not self._job.options.probabilities:
+            raise OptionError("Pass probabilities=True to rsmap.classify to keep them.")
+        names = [land.name for land in self.legend.values()]
+        array = self._layer("probabilities", len(names), NO_PROBABILITY).assign_coords(band=names)
+        return array.assign_attrs(units="percent", long_name=tuple(names))
+
     def areas(self) -> pandas.DataFrame:
         """Hectares and share by class, then hectares of cloud, snow and nodata."""
         import pandas
 
-        rows = area_rows(self._job.info.classes, self.summary.hectares)
+        rows = area_rows(self._job.classes, self.summary.hectares)
         return pandas.DataFrame(rows, columns=Area._fields)
 
     def polygons(self) -> geopandas.GeoDataFrame:
@@ -133,7 +143,7 @@ class Result:
             inputs=self._inputs,
         )
 
-    def _layer(self, layer: str) -> xarray.DataArray:
+    def _layer(self, layer: str, bands: int = 0, nodata: int = 0) -> xarray.DataArray:
         import dask.array
         import rioxarray  # noqa: F401 (adds the `rio` accessor)
         import xarray
@@ -149,20 +159,23 @@ class Result:
         else:
             graph = pipeline.graph()
             after = {index: pipeline.key("map", index) for index in boxes}  # type: ignore[misc]
+        band_chunks = [(bands,)] if bands else []
         for index, box in boxes.items():
             read = partial(pipeline.stored_tile, layer, index)
-            graph[name, tops.index(box.top), lefts.index(box.left)] = (
+            graph[name, *[0] * len(band_chunks), tops.index(box.top), lefts.index(box.left)] = (
                 ignoring_inputs,
                 read,
                 after[index],
             )
         chunks = (
+            *band_chunks,
             tuple(np.diff([*tops, grid.height]).tolist()),
             tuple(np.diff([*lefts, grid.width]).tolist()),
         )
-        pixels = dask.array.Array(graph, name, chunks, meta=np.empty((0, 0), np.uint8))
+        pixels = dask.array.Array(graph, name, chunks, meta=np.empty([0] * len(chunks), np.uint8))
         a, b, left, d, e, top = grid.transform[:6]
         x, y = left + a * (np.arange(grid.width) + 0.5), top + e * (np.arange(grid.height) + 0.5)
         coords = {} if b or d else {"y": y, "x": x}  # a turned grid has no one x for a column
-        array = xarray.DataArray(pixels, coords, ("y", "x"), layer)
-        return array.rio.write_crs(grid.wkt).rio.write_transform(grid.transform).rio.write_nodata(0)
+        array = xarray.DataArray(pixels, coords, ("band", "y", "x")[-len(chunks) :], layer)
+        array = array.rio.write_crs(grid.wkt).rio.write_transform(grid.transform)
+        return array.rio.write_nodata(nodata)

@@ -15,9 +15,16 @@ from rsmap.io.scratch import staging_folder
 from rsmap.products.area_table import write_areas
 from rsmap.products.folder import OutputFolder
 from rsmap.products.item import write_scene_item
-from rsmap.products.rasters import WRITE_CACHE_BYTES, Tiles, write_confidence, write_map
+from rsmap.products.rasters import (
+    WRITE_CACHE_BYTES,
+    Tiles,
+    write_confidence,
+    write_map,
+    write_probabilities,
+)
 from rsmap.products.report import report
 from rsmap.products.tracing import trace_tile
+from rsmap.scene.file_raster import close_files
 
 
 def save_scene(
@@ -30,7 +37,8 @@ def save_scene(
     inputs: Collection[Path] = (),
 ) -> dict[str, Path]:
     """Map the scene and write every file, or none."""
-    output = OutputFolder(folder, pipeline.job.scene.stem, polygon_format, overwrite, inputs)
+    stem, probabilities = pipeline.job.scene.stem, pipeline.job.options.probabilities
+    output = OutputFolder(folder, stem, polygon_format, overwrite, inputs, probabilities)
     output.check()
     with removed_if_left_empty(folder), staging_folder(folder) as staging:
         with submitting(pool) as submit:
@@ -38,7 +46,7 @@ def save_scene(
                 submit(import_module, "pyogrio")
             summary = pipeline.run(trace_tile if polygon_format else None, progress)
         paths = {role: staging / path.name for role, path in output.paths.items()}
-        grid, legend = pipeline.job.upright.stored, pipeline.job.info.legend
+        grid, legend = pipeline.job.upright.stored, pipeline.job.legend
         codes, confidence = (_tiles(pipeline, layer) for layer in ("landcover", "confidence"))
         hectares = dict(enumerate(summary.hectares.tolist()))
         with rasterio.Env(GDAL_CACHEMAX=WRITE_CACHE_BYTES), submitting(pool) as submit:
@@ -46,6 +54,8 @@ def save_scene(
                 submit(write_map, paths["landcover"], "landcover", grid, codes, legend, hectares),
                 submit(write_confidence, paths["confidence"], grid, confidence),
             ]
+            if probabilities:
+                writes.append(submit(_write_probabilities, pipeline, paths["probabilities"]))
             writes.append(submit(_write_report, pipeline, summary, paths["report"]))
             if polygon_format:
                 from rsmap.products.vectors import write_polygons
@@ -55,10 +65,18 @@ def save_scene(
                 if progress:
                     progress("Writing", done, len(writes))
                 write.result()
-        write_areas(pipeline.job.info.classes, summary.hectares, paths["areas"])
+        write_areas(pipeline.job.classes, summary.hectares, paths["areas"])
         write_scene_item(pipeline.job, summary, paths)
         output.publish(staging)
     return output.paths
+
+
+def _write_probabilities(pipeline: Pipeline, path: Path) -> None:
+    tiles = _tiles(pipeline, "probabilities")
+    try:
+        write_probabilities(path, pipeline.job.upright.stored, tiles, pipeline.legend)
+    finally:
+        close_files()  # weights that were trained on labels read the scene again
 
 
 def _write_report(pipeline: Pipeline, summary: Summary, path: Path) -> None:

@@ -27,7 +27,8 @@ SCHEMA = pa.schema(
 
 
 def polygon_batches(tiled: TiledMap) -> pa.RecordBatchReader:
-    names = np.array(["", *(land.name for land in tiled.classes)], object)
+    names = np.full(max(tiled.legend) + 1, "", object)
+    names[list(tiled.legend)] = [land.name for land in tiled.classes]
 
     def batches() -> Iterator[pa.RecordBatch]:
         for features in joined_features(tiled):

@@ -29,8 +29,8 @@ ENVI_SUFFIXES = ".bsq", ".bil", ".bip"
 ZARR_ROOT = re.compile(r"(?<=\.zarr)[/\\](zarr\.json|\.zgroup)$", re.I)
 """Among a folder's files, this one stands for a whole store."""
 NOT_IMAGERY = re.compile(
-    r"QI_DATA|tie_point_grids|__MACOSX|[/\\]\.rsmap-|[/\\]\.[^/\\]*$|_(landcover|confidence)\.tif$"
-    r"|(_udm2?[_.]|_thumb_|_ST_B\d+\.)[^/\\]*$",
+    r"QI_DATA|tie_point_grids|__MACOSX|[/\\]\.rsmap-|[/\\]\.[^/\\]*$"
+    r"|_(landcover|confidence|probabilities)\.tif$|(_udm2?[_.]|_thumb_|_ST_B\d+\.)[^/\\]*$",
     re.I,
 )
 PREVIEW = re.compile(r"(?<![a-z])(TCI|PVI)(?![a-z])|true.?colou?r|visual|preview", re.I)
