@@ -23,21 +23,29 @@ from rsmap.runtime import Network
 
 CLOUD, SHADOW = 9, 10
 LAND_USE = {
-    "annual_crop": {"crops": 1, "bare": 0.1},
-    "forest": {"trees": 1, "flooded_vegetation": 0.2},
-    "herbaceous_vegetation": {"grass": 0.7, "shrub": 1, "bare": 0.7, "flooded_vegetation": 0.7},
-    "highway": dict.fromkeys(CODES, 0.3) | {"built": 0.6},
+    "annual_crop": {"crops": 1, "trees": 0.6, "bare": 0.1},
+    "forest": {"trees": 1, "grass": 0.6, "crops": 0.2, "flooded_vegetation": 0.2},
+    "herbaceous_vegetation": {
+        "trees": 0.2,
+        "grass": 0.7,
+        "shrub": 1,
+        "bare": 0.7,
+        "flooded_vegetation": 0.7,
+    },
+    "highway": dict.fromkeys(CODES, 0.3) | {"built": 1},
     "industrial": {"built": 1, "bare": 0.3},
-    "pasture": {"grass": 1, "flooded_vegetation": 0.3},
-    "permanent_crop": {"crops": 1, "shrub": 0.2},
+    "pasture": {"grass": 1, "trees": 0.6, "flooded_vegetation": 0.3},
+    "permanent_crop": {"crops": 1, "trees": 0.3, "shrub": 0.2},
     "residential": {"built": 1},
     "river": dict.fromkeys(CODES, 0.3) | {"water": 1},
     "sea_lake": {"water": 1, "flooded_vegetation": 0.3},
 }
-"""How well each land cover fits each of EuroSAT's land uses."""
+"""How well each land cover fits each of EuroSAT's land uses. Farms have woods, and forests meadows."""
 LAND_USE_FLOOR, LAND_USE_VOTE = 0.15, 0.7
-SPECTRA_FLOOR, SPECTRA_VOTE = 0.03, 0.8
-"""With these floors, neither outvotes Dynamic World where it is sure."""
+SPECTRA_FLOOR, SPECTRA_VOTE = 0.02, 1.1
+BUILT_FLOOR = 0.3
+"""Gardens are built land, and a shore's mixed pixels only look like it. So a spectrum counts less
+against `built` than against other classes, and little more for it than for the best of those."""
 SHARPNESS = 1.3
 """Dynamic World's probabilities stop at about 0.8, however plain the ground."""
 PATCH, PATCH_SPACING = 64, 80
@@ -117,12 +125,14 @@ def land_uses(folder: Path, rows: list[Row]) -> Iterator[tuple[str, np.ndarray]]
     }
     corners = [(top, left) for top in (0, 1, 2) for left in (0, 1, 2)]
     small = [file for file, image in levels.items() if image.shape[1:] == (PATCH, PATCH)]
-    for files in batched(small, len(corners), strict=False):  # nine to a chip
+    groups, sheets = list(batched(small, len(corners), strict=False)), []  # nine to a chip
+    for files in groups:
         chip = np.zeros((3, 3 * PATCH_SPACING, 3 * PATCH_SPACING), np.uint8)
         squares = chip.reshape(3, 3, PATCH_SPACING, 3, PATCH_SPACING)
         for file, (top, left) in zip(files, corners, strict=False):
             squares[:, top, :, left] = np.pad(levels.pop(file), [(0, 0), (8, 8), (8, 8)], "reflect")
-        [cells] = fitting([chip[:, 8:-8, 8:-8]])
+        sheets.append(chip[:, 8:-8, 8:-8])
+    for files, cells in zip(groups, fitting(sheets) if sheets else (), strict=True):
         for file, corner in zip(files, np.array(corners) * PATCH_SPACING // CELL, strict=False):
             yield file, cells[corner[0] :, corner[1] :][: PATCH // CELL, : PATCH // CELL]
     for file, image in levels.items():
@@ -138,7 +148,11 @@ def label(folder: Path, row: Row, spectra: nn.Module, land_use: np.ndarray | Non
     reflectance, valid = read_reflectance(folder, row)
     found = teachers(folder, row)
     own = spectra(features(reflectance).flatten(0, 1)).softmax(1).T.reshape(-1, *valid.shape)
-    odds = (found[:CLOUD] + 0.002) * (own.numpy() + SPECTRA_FLOOR) ** SPECTRA_VOTE
+    fits, built = own.numpy() + SPECTRA_FLOOR, CODES["built"]
+    fits[built] = (
+        np.minimum(fits[built], 1.5 * np.delete(fits, built, 0).max(0)) + BUILT_FLOOR * found[built]
+    )
+    odds = (found[:CLOUD] + 0.002) * fits**SPECTRA_VOTE
     if land_use is not None:
         votes = ((land_use + LAND_USE_FLOOR) ** LAND_USE_VOTE).astype(np.float32)
         odds *= np.stack([cv2.resize(x, valid.shape[::-1]) for x in votes.transpose(2, 0, 1)])
