@@ -1,4 +1,4 @@
-"""A compiled network alone: `bare.py MODEL`. Prints its chips a second and its share of the peak.
+"""A compiled network alone: `bare.py MODEL WEIGHTS`. Prints chips a second and its share of peak.
 
 The peak is that of large matrix products in the network's own precision.
 """
@@ -8,21 +8,21 @@ import time
 from collections.abc import Callable
 
 import numpy as np
-import rasterio
 import torch
 from common import SAMPLE
 from torch.utils.flop_counter import FlopCounterMode
 
-from rsmap.core.scaling import grey_levels
+from rsmap.core.options import Options
+from rsmap.inference.cut import cut_chips
+from rsmap.inference.job import open_for_mapping, plan_job
 from rsmap.models.int8 import FixedProduct
-from rsmap.models.scorer import untrained_network
+from rsmap.models.scorer import ChipScorer, untrained_network
 from rsmap.models.weights.registry import find_weights
 from rsmap.runtime import Network
-from rsmap.runtime.cpu import convert, ov
 from rsmap.runtime.devices import choose_device
 from rsmap.runtime.gpu import DTYPES
 
-SIDE = 1024
+SIDE, CHIPS = 1024, 64
 
 
 def calls_a_second(work: Callable[[], object], seconds: float) -> float:
@@ -40,6 +40,8 @@ def peak(precision: str) -> float:
         side = 2 * SIDE if (device := choose_device("auto")) == "cpu" else 8 * SIDE
         matrix = torch.randn(side, side, dtype=DTYPES[precision], device=device)
         return 2 * side**3 * calls_a_second(lambda: (matrix @ matrix)[0, 0].item(), 2)
+    from rsmap.runtime.cpu import convert, ov
+
     ranges = torch.tensor([[-4.0], [4.0]]).expand(2, SIDE)
     layers = [FixedProduct(torch.nn.Linear(SIDE, SIDE), ranges) for _ in range(4)]
     tokens = torch.randn(1, SIDE // 4, SIDE)
@@ -48,18 +50,19 @@ def peak(precision: str) -> float:
     return 2 * SIDE**3 * calls_a_second(lambda: queue.start_async(tokens.numpy()), 2)
 
 
-def main(model: str) -> None:
-    weights = find_weights("sentinel2", model)
+def main(model: str, name: str) -> None:
+    weights = find_weights(name, model)
+    info = weights.info
     with torch.device("meta"), FlopCounterMode(display=False) as counter:
-        untrained_network(weights.info).to("meta").eval()(torch.zeros(1, 3, 224, 224))
-    with rasterio.open(SAMPLE) as sample:
-        levels = grey_levels(sample.read([3, 2, 1]) / np.float32(1e4), weights.info.scaling)
-    chips = levels.reshape(3, 4, 224, 4, 224).transpose(1, 3, 0, 2, 4).reshape(16, 3, 224, 224)
-    backend, chips = Network(weights).load(), np.tile(chips, (2, 1, 1, 1))
+        scorer = ChipScorer(untrained_network(info), info).to("meta").eval()
+        scorer(torch.zeros(info.blank_chips(1).shape))
+    job = plan_job(*open_for_mapping(SAMPLE, options := Options(weights=weights.path)), options)
+    backend, chips = Network(weights).load(), np.stack(cut_chips(job, (0, 0)).chips)
+    chips = np.resize(chips, (CHIPS, *chips.shape[1:]))
     rate = len(chips) * calls_a_second(lambda: backend.score(chips), 10)
     most = peak(backend.description.split()[1])
     print(rate, rate * counter.get_total_flops() / most, most)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:3])

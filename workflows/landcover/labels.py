@@ -40,7 +40,7 @@ LAND_USE = {
     "river": dict.fromkeys(CODES, 0.3) | {"water": 1},
     "sea_lake": {"water": 1, "flooded_vegetation": 0.3},
 }
-"""How well each land cover fits each of EuroSAT's land uses. Farms have woods, and forests meadows."""
+"""How well each cover fits each of EuroSAT's land uses. Farms have woods, and forests meadows."""
 LAND_USE_FLOOR, LAND_USE_VOTE = 0.15, 0.7
 SPECTRA_FLOOR, SPECTRA_VOTE = 0.02, 1.1
 BUILT_FLOOR = 0.3
