@@ -88,7 +88,7 @@ def main():
                 "assess a b",
                 "areas a --zones zones.gpkg",
                 "change a b",
-                "train scene.tif --labels labels.gpkg -o taught.safetensors",
+                "train scene.tif --labels labels.gpkg -o mine.safetensors",
             )
             time_report()
 

@@ -1,4 +1,4 @@
-"""Draw, teach, map, check: six classes of one's own on the sample, and a picture, taught.png."""
+"""Draw, train, map, check: six classes of one's own on the sample, and a figure, taught.png."""
 
 from pathlib import Path
 
@@ -33,7 +33,7 @@ drawn = geopandas.read_file(labels).to_crs(pixels.rio.crs)
 drawn.plot(ax=left, color=drawn["colour"], edgecolor="white")
 result.plot(right)
 left.set_title(f"{len(drawn)} polygons (contains Copernicus Sentinel data)")
-right.set_title("The map that they teach")
+right.set_title("The map from these labels")
 for ax in (left, right):
     ax.set_axis_off()
 figure.savefig("taught.png", dpi=100, bbox_inches="tight")

@@ -13,11 +13,11 @@ if TYPE_CHECKING:
     from rsmap.analysis.transitions import change
     from rsmap.analysis.zonal_statistics import zone_areas
     from rsmap.api import classify, inspect
-    from rsmap.archive.run import batch
+    from rsmap.archive.batch import batch
     from rsmap.core.errors import RsmapError
     from rsmap.models.factory import create_model
     from rsmap.products.result import Result
-    from rsmap.training.from_labels.teach import teach
+    from rsmap.training.from_labels.train import teach
 
 __version__ = VERSION
 __all__ = [
@@ -39,13 +39,13 @@ _HOMES = {
     "Result": "products.result",
     "RsmapError": "core.errors",
     "assess": "analysis.assessment",
-    "batch": "archive.run",
+    "batch": "archive.batch",
     "change": "analysis.transitions",
     "classify": "api",
     "create_model": "models.factory",
     "inspect": "api",
     "sample": "analysis.sampling",
-    "teach": "training.from_labels.teach",
+    "teach": "training.from_labels.train",
     "zone_areas": "analysis.zonal_statistics",
 }
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 def classify(scene: Any, *, progress: Progress | None = None, **options: Any) -> Result:
     """Check a scene and plan its map. Nothing is classified until the result is used.
 
-    `scene` is a path or address, a list of them, a STAC Item or a rioxarray DataArray. The options
+    `scene` is a path or URL, a list of them, a STAC Item or a rioxarray DataArray. The options
     are those of `rsmap classify`, such as `model="fg_swin_kan"` or `min_area=1`; `Options` lists
     them. `progress(stage, done, total)` is called as the work goes on.
     """

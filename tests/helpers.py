@@ -131,7 +131,7 @@ def colour_weights(path, **changes):
     return path
 
 
-def picture_weights(path, **changes):
+def rgb_weights(path, **changes):
     return colour_weights(path, scaling=Scaling(mean=(0, 0, 0), std=(1, 1, 1)), **changes)
 
 
@@ -166,12 +166,12 @@ def counts(codes, bands=3):
     return np.rint(reflectance(codes, bands) * 1e4).astype(np.uint16)
 
 
-def picture(codes, bands=3):
+def rgb_image(codes, bands=3):
     return np.rint(reflectance(codes, bands) * 255 / WHITE).clip(0, 255).astype(np.uint8)
 
 
 def landscape_chips(count):
-    return np.stack([picture(landscape(CHIP, CHIP, seed=seed)) for seed in range(count)])
+    return np.stack([rgb_image(landscape(CHIP, CHIP, seed=seed)) for seed in range(count)])
 
 
 def write_raster(path, pixels, crs=UTM, transform=CORNER, driver="GTiff", **settings):

@@ -1,4 +1,4 @@
-"""Starts faulty_server.py on the working folder, and tells it how to fail."""
+"""Starts flaky_server.py on the working folder, and tells it how to fail."""
 
 import json
 import subprocess
@@ -13,15 +13,15 @@ SECRET = "hunter2secret"
 class Server:
     def __init__(self, *kind):
         self.fail([])
-        command = [sys.executable, ROOT / "tests" / "faulty_server.py", Path.cwd(), *kind]
+        command = [sys.executable, ROOT / "tests" / "flaky_server.py", Path.cwd(), *kind]
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
         self.url, self.upstream = self.process.stdout.readline().decode().split()
 
-    def fail(self, faults, from_byte=0):
-        Path("faults.json").write_text(json.dumps({"faults": faults, "from_byte": from_byte}))
+    def fail(self, errors, from_byte=0):
+        Path("errors.json").write_text(json.dumps({"errors": errors, "from_byte": from_byte}))
 
-    def faults_left(self):
-        return json.loads(Path("faults.json").read_text())["faults"]
+    def errors_left(self):
+        return json.loads(Path("errors.json").read_text())["errors"]
 
     def take_requests(self):
         lines = Path("requests.jsonl").read_text().splitlines()

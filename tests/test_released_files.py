@@ -53,7 +53,7 @@ def test_weights_keep_all_their_metadata(name):
 def test_weights_keep_their_split_and_their_colour_range():
     weights = read_weights(Path("weights/format2_dense.safetensors"))
     assert len(weights.seen_digests()) == 24
-    assert 0 < weights.familiar_colours.mean() < 0.1
+    assert 0 < weights.colour_table.mean() < 0.1
 
 
 @pytest.mark.parametrize("name", WEIGHTS)
@@ -103,11 +103,11 @@ def digest(value):
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-def released_names(scene, address):
+def released_names(scene, url):
     """A scene's folder, fingerprint and folder of kept blocks, by the released rules."""
     batch = json.loads(Path("batch.json").read_text())
-    files = {address: f"{scene.stat().st_size} {SCENES_WRITTEN_NS}"}
-    folder = f"{scene.stem}-{digest(address)[:10]}"
+    files = {url: f"{scene.stat().st_size} {SCENES_WRITTEN_NS}"}
+    folder = f"{scene.stem}-{digest(url)[:10]}"
     fingerprint = digest([digest(files), batch["settings"]])
     blocks = digest([fingerprint, batch["version"], batch["plan"]])[:16]
     return folder, fingerprint, Path("archive/.rsmap-batch/scores", folder, blocks)
@@ -117,16 +117,16 @@ def move_batch_here():
     """A batch knows its scenes by their whole paths and their times, which unpacking changed."""
     for scene in Path("scenes").iterdir():
         os.utime(scene, ns=(SCENES_WRITTEN_NS, SCENES_WRITTEN_NS))
-        address = str(scene.resolve())
+        url = str(scene.resolve())
         old_folder, old_print, old_blocks = released_names(scene, f"{MADE_IN}/scenes/{scene.name}")
-        folder, fingerprint, blocks = released_names(scene, address)
+        folder, fingerprint, blocks = released_names(scene, url)
         if scene.stem == "large":
             os.renames(old_blocks, blocks)
             continue
         path = Path("archive", old_folder).rename(Path("archive", folder)) / ".rsmap-result.json"
         record = json.loads(path.read_text())
         assert record["fingerprint"] == old_print
-        moved = {"folder": folder, "fingerprint": fingerprint, "scene": address}
+        moved = {"folder": folder, "fingerprint": fingerprint, "scene": url}
         path.write_text(json.dumps(record | moved))
 
 

@@ -91,7 +91,7 @@ def _off_their_places(drawn: list[str], placed: PlacedLabels) -> np.ndarray:
     x, y = transformer("the map", 4326, grid.crs).transform(*degrees.T)
     with np.errstate(invalid="ignore"):
         then, now = np.column_stack(grid.to_pixels(x, y)), shapely.get_coordinates(placed.parts)
-        metres = np.hypot(*((now - then) * grid.ground_size[::-1]).T)
+        metres = np.hypot(*((now - then) * grid.resolution[::-1]).T)
         return ~((now // 1 == then // 1).all(1) | (metres <= SLACK))
 
 

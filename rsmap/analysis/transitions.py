@@ -72,7 +72,7 @@ def change(
         first, second, matching, *(_confident(side, min_confidence) for side in (first, second))
     )
     folder = Path(output or f"{first.stem}_to_{second.stem}_change")
-    inputs = input_files(first.raster.address, second.raster.address, match)
+    inputs = input_files(first.raster.url, second.raster.url, match)
     with publishing(folder, FILES, overwrite, inputs) as staging:
         rows = pair.transitions()
         if all(row.status == "unmapped" for row in rows):
@@ -98,7 +98,7 @@ def _entry(before: LandClass, after: LandClass) -> LandClass:
 def _confident(mapped: ClassRaster, least: float) -> Callable[[Box], np.ndarray | bool]:
     if not least:
         return lambda _: True
-    path, found = re.subn(rf"{MAP_ENDING}(?=\.(tif|vrt)$)", "_confidence", mapped.raster.address)
+    path, found = re.subn(rf"{MAP_ENDING}(?=\.(tif|vrt)$)", "_confidence", mapped.raster.url)
     if not found or not ("://" in path or Path(path).exists()):
         raise LabelError(
             f"{mapped.name} has no _confidence.tif beside it. Put it back, or pass "

@@ -125,7 +125,7 @@ def _entry(item: Document, base: str, source: str, filters: Filters) -> Iterator
         }
         stated = digest([assets, [item["properties"].get(name) for name in VERSIONED]])
     except (AttributeError, KeyError, TypeError, ValueError) as error:
-        cause = f"An Item in {urls.shown(source)} is faulty ({error!r})."
+        cause = f"An Item in {urls.shown(source)} is invalid ({error!r})."
         yield Entry(f"{unsigned(source)}#{digest(item)[:8]}", "item", error=cause)
         return
     # Asking after each remote asset would take longer than the rest of a rerun.

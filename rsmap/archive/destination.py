@@ -35,9 +35,9 @@ class Destination(ABC):
     root: str
     work: Path
     """A local folder for what is not finished."""
-    faults: tuple[type[Exception], ...] = (OSError,)
+    errors: tuple[type[Exception], ...] = (OSError,)
 
-    def address(self, *names: str) -> str:
+    def url(self, *names: str) -> str:
         return "/".join([self.root, *names])
 
     @abstractmethod
@@ -95,12 +95,12 @@ class Destination(ABC):
 
 
 def destination_at(output: str | os.PathLike[str]) -> Destination:
-    address = path_or_url(output)
-    if address.lower().startswith("s3://"):
-        return Bucket(address)
-    if "://" in address or Path(address).is_file():
-        raise OutputError(f"-o {address} is not a folder or an s3:// prefix.")
-    return Folder(Path(address))
+    url = path_or_url(output)
+    if url.lower().startswith("s3://"):
+        return Bucket(url)
+    if "://" in url or Path(url).is_file():
+        raise OutputError(f"-o {url} is not a folder or an s3:// prefix.")
+    return Folder(Path(url))
 
 
 def _stamped(record: Record, stamps: dict[str, str]) -> Record:
@@ -157,9 +157,9 @@ class Folder(Destination):
 class Bucket(Destination):
     """A record with no files marks a result as unfinished, until the whole one replaces it."""
 
-    def __init__(self, address: str) -> None:
-        self.root, self.s3 = address.rstrip("/"), s3_files()
-        self.faults, self._lost_lease = s3_errors(), False
+    def __init__(self, url: str) -> None:
+        self.root, self.s3 = url.rstrip("/"), s3_files()
+        self.errors, self._lost_lease = s3_errors(), False
         self.work = cache_folder() / "batches" / digest([self.root, self.s3.endpoint_url])[:16]
 
     def folders(self) -> list[str]:
@@ -170,27 +170,27 @@ class Bucket(Destination):
         return []
 
     def stamps(self, folder: str) -> dict[str, str]:
-        keys = self.s3.find(self.address(folder), detail=True)
+        keys = self.s3.find(self.url(folder), detail=True)
         return {key.partition(f"/{folder}/")[2]: s3_version(about) for key, about in keys.items()}
 
     def read(self, name: str) -> bytes:
-        return self.s3.cat_file(self.address(name))
+        return self.s3.cat_file(self.url(name))
 
     def exists(self, name: str) -> bool:
-        return self.s3.exists(self.address(name))
+        return self.s3.exists(self.url(name))
 
     def local_copy(self, name: str, scratch: Path) -> Path:
-        self.s3.get_file(self.address(name), str(path := scratch / Path(name).name))
+        self.s3.get_file(self.url(name), str(path := scratch / Path(name).name))
         return path
 
     def put(self, file: Path, name: str) -> None:
         self._check_lease()
-        self.s3.put_file(str(file), self.address(name))
+        self.s3.put_file(str(file), self.url(name))
 
     def publish(self, staged: Path, folder: str, record: Record) -> Record:
         self._write_record(folder, record.model_copy(update={"files": {}}))
         for stale in self.stamps(folder).keys() - {RECORD}:
-            self.s3.rm_file(self.address(folder, stale))
+            self.s3.rm_file(self.url(folder, stale))
         for name in sorted(record.files, key=lambda name: name.endswith("_item.json")):
             self.put(staged / name, f"{folder}/{name}")
         self._write_record(folder, record := _stamped(record, self.stamps(folder)))
@@ -198,18 +198,18 @@ class Bucket(Destination):
 
     def move(self, folder: str, to: str) -> None:
         for name in self.stamps(folder):
-            self.s3.cp_file(self.address(folder, name), self.address(to, name))
+            self.s3.cp_file(self.url(folder, name), self.url(to, name))
         self.remove(folder)
 
     def remove(self, folder: str) -> None:
         for name in sorted(self.stamps(folder), key=lambda name: name == RECORD):
-            self.s3.rm_file(self.address(folder, name))
+            self.s3.rm_file(self.url(folder, name))
 
     @contextmanager
     def locked(self) -> Iterator[None]:
         """S3 has no locks. A lease that is renewed keeps other machines out."""
         with super().locked():
-            lease, machine = self.address(STATE, "lease"), self._machine()
+            lease, machine = self.url(STATE, "lease"), self._machine()
             with suppress(FileNotFoundError):
                 if self.s3.cat_file(lease) == machine or self._runs_out(lease):
                     self.s3.rm_file(lease)
@@ -221,7 +221,7 @@ class Bucket(Destination):
 
             def renew() -> None:
                 while not (self._lost_lease or ended.wait(LEASE_SECONDS / 6)):
-                    with suppress(*self.faults):
+                    with suppress(*self.errors):
                         self._lost_lease = self.s3.cat_file(lease) != machine
                         if not self._lost_lease:
                             self.s3.pipe_file(lease, machine)
@@ -232,7 +232,7 @@ class Bucket(Destination):
             finally:
                 ended.set()
                 renewing.join()
-                with suppress(*self.faults):  # it then runs out by itself
+                with suppress(*self.errors):  # it then runs out by itself
                     if self.s3.cat_file(lease) == machine:
                         self.s3.rm_file(lease)
 
@@ -260,4 +260,4 @@ class Bucket(Destination):
 
     def _write_record(self, folder: str, record: Record) -> None:
         self._check_lease()
-        self.s3.pipe_file(self.address(folder, RECORD), record.model_dump_json().encode())
+        self.s3.pipe_file(self.url(folder, RECORD), record.model_dump_json().encode())

@@ -18,7 +18,7 @@ from rsmap.core.grid import Box
 from rsmap.io.urls import file_name, is_remote, shown
 from rsmap.scene.band_files import named_sets
 from rsmap.scene.file_raster import FileRaster
-from rsmap.scene.find import NOT_IMAGERY, PICTURES, PREVIEW, ZARR_ROOT, Listed, stem_of
+from rsmap.scene.find import NOT_IMAGERY, PHOTO_SUFFIXES, PREVIEW, ZARR_ROOT, Listed, stem_of
 from rsmap.scene.raster import Header
 
 log = logging.getLogger(__name__)
@@ -69,7 +69,7 @@ def group_files(
         return [entry(unsigned(as_one), stem_of([as_one]), rasters)] if rasters else []
     read = {file for path in rasters for file in _read_through(path) if file != path}
     rasters = [path for path in rasters if path not in read]
-    sets = {key: [m.address for m in members] for key, members in named_sets(rasters).items()}
+    sets = {key: [m.url for m in members] for key, members in named_sets(rasters).items()}
     with ThreadPoolExecutor(OPENERS) as pool:
         are_bands = pool.map(_are_bands, sets.values())
         sets = {key: own for (key, own), kept in zip(sets.items(), are_bands, strict=True) if kept}
@@ -80,7 +80,7 @@ def group_files(
             firsts[_folder(own[0])].append(own[0])
 
         def is_extra(path: str) -> bool:
-            if path.lower().endswith(PICTURES) and not beside(path):
+            if path.lower().endswith(PHOTO_SUFFIXES) and not beside(path):
                 return True
             if _safe_root(path) in products:
                 return True

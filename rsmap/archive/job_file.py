@@ -58,13 +58,13 @@ def _read(path: Path) -> dict[str, Any]:
         else:
             continue
         # Out here, since pydantic's error would quote the value as this one's cause.
-        raise OptionError(f"The job file {path} is faulty at {typed}: {problem}.")
+        raise OptionError(f"The job file {path} is invalid at {typed}: {problem}.")
     if not job.get("sources"):
         raise OptionError(f'The job file {path} needs a line such as sources = ["scenes/"].')
 
     def beside(name: str) -> str:
-        is_address = "://" in name or name.startswith("/vsi")
-        return name if is_address else str(path.parent / Path(name).expanduser())
+        is_url = "://" in name or name.startswith("/vsi")
+        return name if is_url else str(path.parent / Path(name).expanduser())
 
     job["sources"] = list(map(beside, job["sources"]))
     for key in job.keys() & {"output", "weights", "aoi", "mask", "reclass"}:

@@ -97,6 +97,6 @@ def measure_edited(destination: Destination, folder: str, record: Record) -> lis
 
 
 def _member(destination: Destination, folder: str, record: Record) -> Member:
-    landcover, confidence = (destination.address(folder, record.file(name)) for name in LAYERS)
-    reasons = destination.address(folder, unmapped.FILE) if unmapped.FILE in record.files else None
+    landcover, confidence = (destination.url(folder, record.file(name)) for name in LAYERS)
+    reasons = destination.url(folder, unmapped.FILE) if unmapped.FILE in record.files else None
     return Member(record, landcover, confidence, reasons)

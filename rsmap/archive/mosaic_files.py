@@ -26,7 +26,7 @@ from rsmap.products.rasters import (
     write_count,
     write_map,
 )
-from rsmap.products.report import map_picture
+from rsmap.products.report import map_png
 from rsmap.products.styles import raster_style
 from rsmap.products.tracing import trace_tile
 from rsmap.products.vectors import write_polygons
@@ -84,8 +84,8 @@ def write_mosaic(
     hectares[OUTSIDE_AOI] = 0  # the ground between scenes is no part of the archive
     paths |= {"areas": folder / f"{STEM}_areas.csv", "preview": folder / f"{STEM}_preview.png"}
     write_areas(mosaic.classes, hectares, paths["areas"])
-    codes = overview(mosaic.frame, (tile.sketch for tile in measured.values()), 2)[0]
-    paths["preview"].write_bytes(map_picture(codes, mosaic.classes))
+    codes = overview(mosaic.frame, (tile.thumbnail for tile in measured.values()), 2)[0]
+    paths["preview"].write_bytes(map_png(codes, mosaic.classes))
     paths["item"] = folder / f"{STEM}_item.json"
     write_item(STEM, mosaic.grid, mosaic.legend, None, {}, paths)
     return hectares

@@ -51,7 +51,7 @@ def examine(destination: Destination, folder: str) -> Found:
                 is_edit = content_digest(copy) != own[name][1]
         if is_edit:
             edits[name] = stamp
-    rasters = [destination.address(folder, n) for n in edits if n in own and n.endswith(".tif")]
+    rasters = [destination.url(folder, n) for n in edits if n in own and n.endswith(".tif")]
     is_whole = own.keys() <= stamps.keys() and all(map(_opens, rasters))
     return Found(record if is_whole else None, edits)
 
@@ -65,7 +65,7 @@ def _local_copy(destination: Destination, name: str) -> Iterator[Path]:
 @contextmanager
 def staging(destination: Destination) -> Iterator[Path]:
     """A folder to make a result in, inside another for its temporary files."""
-    with faults_of(destination), staging_folder(destination.scratch) as scratch:
+    with errors_of(destination), staging_folder(destination.scratch) as scratch:
         (staged := Path(scratch, "result")).mkdir()
         yield staged
 
@@ -89,7 +89,7 @@ def set_edits_aside(destination: Destination, folder: str) -> None:
     if examine(destination, folder).edits:
         aside = aside_name(folder)
         destination.move(folder, aside)
-        log.warning("%s was edited, and is now in %s.", folder, destination.address(aside))
+        log.warning("%s was edited, and is now in %s.", folder, destination.url(aside))
 
 
 def put_summaries(destination: Destination, files: Sequence[Path]) -> None:
@@ -103,7 +103,7 @@ def put_summaries(destination: Destination, files: Sequence[Path]) -> None:
         if hashlib.sha256(content).hexdigest() != recorded[name]:
             (kept := destination.scratch / "kept").write_bytes(content)
             destination.put(kept, f"{aside}/{name}")
-            log.warning("%s was edited, and is now in %s.", name, destination.address(aside))
+            log.warning("%s was edited, and is now in %s.", name, destination.url(aside))
     digests = destination.scratch / "digests"
     digests.write_text(json.dumps({file.name: sha256_of(file) for file in files}))
     for file in files:
@@ -117,14 +117,14 @@ def check_inputs_stay(
     """Refuse to replace these files or results if one of them is, or holds, an input."""
     places = {place for path in inputs for place in (path, path.parent)}
     for name in names if places else ():
-        check_not_input(Path(destination.address(name)), places)
+        check_not_input(Path(destination.url(name)), places)
 
 
 @contextmanager
-def faults_of(destination: Destination) -> Iterator[None]:
+def errors_of(destination: Destination) -> Iterator[None]:
     try:
         yield
-    except destination.faults as error:
+    except destination.errors as error:
         cause = getattr(error, "strerror", None) or error
         raise OutputError(f"Cannot write in {destination.root}: {cause}.") from error
 
@@ -138,8 +138,8 @@ def _read_record(destination: Destination, folder: str) -> Record | None:
     return None
 
 
-def _opens(address: str) -> bool:
+def _opens(url: str) -> bool:
     with suppress(SceneError):
-        bands = FileRaster(address, expand_palette=False).header.bands
-        return len(bands) == 1 or address.endswith("_probabilities.tif")
+        bands = FileRaster(url, expand_palette=False).header.bands
+        return len(bands) == 1 or url.endswith("_probabilities.tif")
     return False

@@ -91,7 +91,7 @@ class Mapper:
             count("", 0, 1)
             row = Row(entry.name, "done", entry.folder, record=self._map(task, count), is_new=True)
             self.failures.passed()
-        except Exception as error:  # a fault of rsmap's own in one scene must not cost the rest
+        except Exception as error:  # a error of rsmap's own in one scene must not cost the rest
             if self.failures.stopped:
                 return Row(entry.name, "waiting")
             row = self.failures.row(entry, error)
@@ -127,7 +127,7 @@ class Mapper:
                 min_area=job.min_area,
                 chips=summary.chips,
                 acquired=job.scene.acquired.isoformat() if job.scene.acquired else "",
-                warnings=tuple(summary.plots.doubts()),
+                warnings=tuple(summary.check.warnings()),
             )
             write_unmapped(staged, pipeline, record.hectares)
             record = results.publish(self.destination, staged, task.entry.folder, record)

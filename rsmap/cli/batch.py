@@ -126,4 +126,4 @@ def _print_result(archive: Archive) -> None:
     if counts["earlier"]:
         print("Earlier results stay in the mosaic. Delete a result's folder to leave it out.")
     files = [("summary", f"{archive.output}/{SUMMARY}"), ("report", f"{archive.output}/{INDEX}")]
-    print_table([*(("mosaic", address) for address in archive.maps), *files], "<<")
+    print_table([*(("mosaic", url) for url in archive.maps), *files], "<<")

@@ -51,9 +51,9 @@ def evaluate(
         raise WeightsError(
             "Several --weights are repeats of one run: one network, the same classes."
         )
-    if files[0].info.taught:
+    if files[0].info.from_labels:
         raise WeightsError(
-            f"{weights[0]} was taught on a scene. Score its map with `rsmap assess`."
+            f"{weights[0]} was trained on a scene. Score its map with `rsmap assess`."
         )
     folder = output or Path(f"{files[0].path.stem}_evaluation")
     with publishing(folder, work.FILES, overwrite) as staging, progress_bar() as show:

@@ -20,7 +20,7 @@ def explain(
     class_name: Annotated[
         str | None, Option("--class", help="The class to explain. [default: the likeliest]")
     ] = None,
-    per_class: Annotated[int, Option(min=1, help="Grad-CAM pictures from each class folder.")] = 1,
+    per_class: Annotated[int, Option(min=1, help="Grad-CAM heatmaps from each class folder.")] = 1,
     split: options.Split = "test",
     ground_size: options.GroundSize = None,
     bands: options.ImageBands = None,
@@ -44,7 +44,7 @@ def explain(
     from rsmap.models.scorer import load_scorer
     from rsmap.models.weights.registry import find_weights
     from rsmap.runtime.devices import choose_device
-    from rsmap.training import pictures
+    from rsmap.training import explain_figures
     from rsmap.training.held_out import held_out, reader_for
 
     file = find_weights(weights, model)
@@ -52,34 +52,42 @@ def explain(
     codes = {name_key(land.name): code for code, land in enumerate(classes)}
     if class_name is not None and name_key(class_name) not in codes:
         raise OptionError(f"--class must be one of {', '.join(land.name for land in classes)}.")
-    if len(images) > pictures.MOST_PICTURES:
-        raise OptionError(f"One sheet holds up to {pictures.MOST_PICTURES} images. Give fewer.")
+    if len(images) > explain_figures.MOST_IMAGES:
+        raise OptionError(
+            f"One sheet holds up to {explain_figures.MOST_IMAGES} images. Give fewer."
+        )
     if len(images) == 1 and images[0].is_dir():
         chosen = held_out(images[0], file, split, options.image_options(context))
         count = per_class * len({image.label for image in chosen.images})
-        shown = pictures.evenly(chosen.images, min(count, pictures.MOST_PICTURES))
+        shown = explain_figures.evenly(chosen.images, min(count, explain_figures.MOST_IMAGES))
         readers = {image.path: chosen.reader for image in shown}
-        points = pictures.evenly(chosen.images, pictures.MOST_POINTS)
+        points = explain_figures.evenly(chosen.images, explain_figures.MOST_POINTS)
     else:
         readers = {
             path: reader_for(file, [path], options.image_options(context)) for path in images
         }
         points = []
 
-    names = list(pictures.FILES)[: None if len(points) >= pictures.FEWEST_POINTS else 1]
+    names = list(explain_figures.FILES)[
+        : None if len(points) >= explain_figures.FEWEST_POINTS else 1
+    ]
     folder = output or Path(f"{file.path.stem}_explained")
     # An earlier plot of the features would not match the new sheet, and goes if it is rsmap's.
     outputs = {
         name: is_own
-        for name, is_own in pictures.FILES.items()
+        for name, is_own in explain_figures.FILES.items()
         if name in names or (overwrite and (folder / name).is_file() and is_own(folder / name))
     }
     inputs = input_files(list(readers), file.path)
     with publishing(folder, outputs, overwrite, inputs) as staging, progress_bar() as show:
         scorer = load_scorer(file).to(choose_device(device))
         label = codes.get(name_key(class_name or ""))
-        found = pictures.draw_grad_cam(scorer, classes, readers, label, staging / names[0], show)
+        found = explain_figures.draw_grad_cam(
+            scorer, classes, readers, label, staging / names[0], show
+        )
         if len(names) > 1:
-            pictures.draw_features(scorer, classes, chosen.reader, points, staging / names[1], show)
+            explain_figures.draw_features(
+                scorer, classes, chosen.reader, points, staging / names[1], show
+            )
     files = [str(folder / name) for name in names]
     print(json.dumps({"files": files, "images": found}) if as_json else "\n".join(files))

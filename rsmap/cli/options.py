@@ -11,9 +11,7 @@ from rsmap.core.options import Options
 
 Scene = Annotated[
     list[str],
-    Argument(
-        help="A raster, a product's folder or archive, band files, a STAC Item or an address."
-    ),
+    Argument(help="A raster, a product's folder or archive, band files, a STAC Item or a URL."),
 ]
 Model = Annotated[
     choices.ModelName | None,
@@ -65,7 +63,7 @@ Simplify = Annotated[
     float | None, Option(help="Polygon tolerance in metres; 0 keeps pixels. [default: 2 pixels]")
 ]
 Workers = Annotated[int | None, Option(help="Cores, or GPUs, to use. [default: all]")]
-Scheduler = Annotated[str | None, Option(help="The address of a Dask scheduler.")]
+Scheduler = Annotated[str | None, Option(help="The URL of a Dask scheduler.")]
 BlockSize = Annotated[int | None, Option(help="Chips along a task's side. [default: 8]")]
 BatchSize = Annotated[int | None, Option(help="Chips in a GPU batch. [default: 64]")]
 ClassFolders = Annotated[Path, Argument(help="A folder with a folder of images for each class.")]

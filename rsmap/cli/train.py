@@ -71,7 +71,7 @@ def train(
     overwrite: options.Overwrite = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """Teach your own classes from labels on a scene, or train on class folders.
+    """Train your own classes, from labels on a scene or from class folders.
 
     \b
     Examples:
@@ -83,10 +83,8 @@ def train(
         needs = "is for class folders, not for --labels" if labels else "needs --labels"
         raise OptionError(f"--{misplaced[0].replace('_', '-')} {needs}.")
     if not labels and (len(data) > 1 or Path(data[0]).is_file()):
-        raise OptionError(
-            "Give one folder of class folders, or pass --labels to teach from a scene."
-        )
-    report, lines = (_teach if labels else _train)(context, given, output)
+        raise OptionError("Give one folder of class folders, or pass --labels to train on a scene.")
+    report, lines = (_train_on_labels if labels else _train_on_folders)(context, given, output)
     print(json.dumps({"weights": str(output), **report}) if as_json else "\n".join(lines))
 
 
@@ -94,7 +92,7 @@ def _pick(given: dict[str, Any], *names: str) -> dict[str, Any]:
     return {name: given[name] for name in names if name in given}
 
 
-def _teach(
+def _train_on_labels(
     context: Context, given: dict[str, Any], output: Path
 ) -> tuple[dict[str, Any], list[str]]:
     from rsmap.cli.terminal import progress_bar, table_lines
@@ -125,7 +123,7 @@ def _teach(
     return {"scores": scores, "classes": classes}, [*lines, f"Wrote {output}"]
 
 
-def _train(
+def _train_on_folders(
     context: Context, given: dict[str, Any], output: Path
 ) -> tuple[dict[str, Any], list[str]]:
     from rsmap.cli.terminal import progress_bar
@@ -151,5 +149,5 @@ def _train(
             Path(given["data"][0]), output, recipe, progress=show, **earlier, **settings
         )
     lines = [f"{name.replace('_', ' ')}: {score}" for name, score in info.scores.items()]
-    lines.append(f"Wrote {output}, which maps at {info.ground_size:.3g} m a pixel.")
-    return {"ground_size": info.ground_size, "scores": info.scores}, lines
+    lines.append(f"Wrote {output}, which maps at {info.resolution:.3g} m a pixel.")
+    return {"ground_size": info.resolution, "scores": info.scores}, lines

@@ -14,7 +14,7 @@ from rsmap.core.choices import CELL, CELLS, CHIP
 from rsmap.core.grid import Box, Grid
 
 NEAR_ENOUGH = 0.05
-"""A scene this close to the weights' ground size is not resampled."""
+"""A scene this close to the weights' resolution is not resampled."""
 
 Index = tuple[int, int]
 
@@ -166,12 +166,12 @@ class ChipPlan:
     def of(
         cls,
         grid: Grid,
-        ground_size: float,
+        resolution: float,
         overlap: int,
         block: Index,
         axis: Callable[..., Axis] = Axis,
     ) -> ChipPlan:
-        scales = [ground_size / size for size in grid.ground_size]
+        scales = [resolution / size for size in grid.resolution]
         scales = [1.0 if abs(scale - 1) < NEAR_ENOUGH else scale for scale in scales]
         axes = zip(grid.box.shape, scales, block, strict=True)
         return cls(*(axis(pixels, scale, overlap, chips) for pixels, scale, chips in axes))

@@ -146,7 +146,7 @@ class Grid:
         return steps[0], steps[1]
 
     @cached_property
-    def ground_size(self) -> tuple[float, float]:
+    def resolution(self) -> tuple[float, float]:
         """Height and width of the middle pixel, in metres on the ground."""
         down, across = self.ground_steps(self.height / 2, self.width / 2)
         return float(abs(down)), float(abs(across))

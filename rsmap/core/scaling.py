@@ -8,13 +8,13 @@ from pydantic import PositiveFloat
 
 from rsmap.core.strict import Strict
 
-Units = Literal["picture", "reflectance", "numbers"]
+Units = Literal["8-bit", "reflectance", "numbers"]
 
 STEPS_16_BIT, ZERO_16_BIT = 10_000, 1000
 """A 16-bit level is reflectance x 10000 + 1000, and 0 where the band is missing."""
 MARGIN = 0.1
 """Room beyond a sample's range, as a share of it, for brighter and darker scenes."""
-PICTURE_WHITE, PICTURE_GAMMA = 0.4, 1.7
+RGB_IMAGE_WHITE, RGB_IMAGE_GAMMA = 0.4, 1.7
 MAX_RATIO = 5
 """No two scenes in the same units differ by this much in every band."""
 
@@ -26,12 +26,12 @@ class Scaling(Strict):
     """16-bit levels hold any reflectance. The rest of these fields are about 8-bit ones."""
 
     white: PositiveFloat | None = None
-    """The reflectance of grey level 255; none for weights that take 8-bit pictures as they are."""
+    """The reflectance of grey level 255; none for weights that take 8-bit RGB as it is."""
     mean: tuple[float, ...]
     std: tuple[PositiveFloat, ...]
     smooth_chroma: bool = False
     any_stretch: bool = False
-    """Trained to take both pictures and reflectance, whichever the images were."""
+    """Trained to take both 8-bit RGB images and reflectance, whichever the images were."""
     ranges: tuple[tuple[float, float], ...] = ()
     """In place of `white`: the values of grey levels 0 and 255 in each band."""
     raw: bool = False
@@ -41,10 +41,10 @@ class Scaling(Strict):
     def units(self) -> Units:
         if self.raw:
             return "numbers"
-        return "reflectance" if self.white or self.ranges else "picture"
+        return "reflectance" if self.white or self.ranges else "8-bit"
 
     def span(self, band: int) -> tuple[float, float]:
-        """The values of grey levels 0 and 255. A picture's run from 0 to 1."""
+        """The values of grey levels 0 and 255. An 8-bit RGB image's run from 0 to 1."""
         return self.ranges[band] if self.ranges else (0.0, self.white or 1.0)
 
 
@@ -73,14 +73,14 @@ def from_16_bit(levels: np.ndarray) -> np.ndarray:
 
 
 def in_units_of(values: np.ndarray, units: Units, scaling: Scaling) -> np.ndarray:
-    """A picture as reflectance or the reverse, by fixed curves: a crop stays like its scene."""
+    """8-bit RGB as reflectance or the reverse, by fixed curves: a crop stays like its scene."""
     if units == scaling.units or not scaling.any_stretch:
         return values
-    return values * scaling.white if scaling.white else as_picture(values)
+    return values * scaling.white if scaling.white else as_rgb_image(values)
 
 
-def as_picture(reflectance: np.ndarray) -> np.ndarray:
-    return (np.fmax(reflectance, 0) / PICTURE_WHITE) ** (1 / PICTURE_GAMMA)
+def as_rgb_image(reflectance: np.ndarray) -> np.ndarray:
+    return (np.fmax(reflectance, 0) / RGB_IMAGE_WHITE) ** (1 / RGB_IMAGE_GAMMA)
 
 
 def fitted_scaling(pixels: np.ndarray, units: Units, white: float | None = None) -> Scaling:
@@ -93,7 +93,7 @@ def fitted_scaling(pixels: np.ndarray, units: Units, white: float | None = None)
     low, high = low - margin, high + margin
     if white:
         low[:3], high[:3] = np.minimum(low[:3], 0), np.maximum(high[:3], white)
-    ranges = () if units == "picture" else np.column_stack([low, high]).tolist()
+    ranges = () if units == "8-bit" else np.column_stack([low, high]).tolist()
     plain = Scaling(mean=(), std=(), ranges=tuple(map(tuple, ranges)), raw=units == "numbers")
     levels = grey_levels(pixels[:, None].astype(np.float32), plain)[:, 0]
     mean, std = levels.mean(1).round(2).tolist(), levels.std(1).clip(1).round(2).tolist()

@@ -59,7 +59,7 @@ def hide_in_logs() -> None:
         if str(record.name).partition(".")[0] in LOGGERS:
             try:
                 message = record.getMessage()
-            except TypeError, ValueError:  # a faulty call, which logging reports by itself
+            except TypeError, ValueError:  # an invalid call, which logging reports by itself
                 return record
             if (clean := without_secrets(message)) != message:
                 record.msg, record.args = clean, ()

@@ -116,13 +116,13 @@ def _readings(source: Any, options: Options, trained: ReadWith | None) -> list[d
 
 
 def _checked(open_with: Callable[[Options], Scene], options: Options, weights: Weights) -> Scene:
-    scene, taught = open_with(options), weights.info.taught
-    if taught and taught.given_bands and not options.bands and not scene.names_bands:
+    scene, from_labels = open_with(options), weights.info.from_labels
+    if from_labels and from_labels.given_bands and not options.bands and not scene.names_bands:
         if weights.info.read_with and _misfit(scene, weights) < GOOD_FIT:
             return scene
         raise SceneError(
-            f"{weights.path.stem} was trained with --bands {taught.given_bands}, and {scene.name} "
-            "does not name its bands. Pass --bands too."
+            f"{weights.path.stem} was trained with --bands {from_labels.given_bands}, and "
+            f"{scene.name} does not name its bands. Pass --bands too."
         )
     return scene
 

@@ -10,11 +10,12 @@ import numpy as np
 
 from rsmap.core.chips import Index
 from rsmap.core.grid import Box
-from rsmap.inference.overview import Sketch
-from rsmap.inference.scene_check import Plots
+from rsmap.inference.overview import Thumbnail
+from rsmap.inference.scene_check import SceneCheck
 from rsmap.inference.score import ScoredBlock
 from rsmap.io.publish import replacing
 
+STORED_AS = {"flags": "cues", "check": "plots"}
 # NumPy parses headers with `ast`, which fails now and then in threads before Python 3.11.8.
 _reading = threading.Lock()
 
@@ -28,12 +29,12 @@ def kept_block(folder: Path, index: Index, score: Callable[[], ScoredBlock]) -> 
             list(map(tuple, kept["chips"].tolist())),
             kept["scores"],
             str(kept["backend"]),
-            Plots(*kept["plots"].tolist()),
-            Sketch(Box(*kept["box"].tolist()), kept["planes"]),
+            SceneCheck(*kept["plots"].tolist()),
+            Thumbnail(Box(*kept["box"].tolist()), kept["planes"]),
         )
     block = score()
-    if block.sketch:  # else it is empty, and as quick to read again
-        arrays = block._asdict()
+    if block.thumbnail:  # else it is empty, and as quick to read again
+        arrays = {STORED_AS.get(name, name): value for name, value in block._asdict().items()}
         with replacing(path) as temporary:
-            np.savez(temporary, **arrays.pop("sketch")._asdict(), **arrays)
+            np.savez(temporary, **arrays.pop("thumbnail")._asdict(), **arrays)
     return block

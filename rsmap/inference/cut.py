@@ -9,27 +9,27 @@ import numpy as np
 from rsmap.core.chips import Index, Taps
 from rsmap.core.choices import NODATA, OUTSIDE_AOI
 from rsmap.core.grid import Box
-from rsmap.core.scaling import as_picture, grey_levels, in_units_of, levels_16_bit
+from rsmap.core.scaling import as_rgb_image, grey_levels, in_units_of, levels_16_bit
 from rsmap.inference.job import Job
-from rsmap.inference.ndwi import PICTURE, REFLECTANCE, STEPS, water_evidence
-from rsmap.inference.overview import Sketch, sketch_of
+from rsmap.inference.ndwi import REFLECTANCE, RGB_IMAGE, STEPS, water_evidence
+from rsmap.inference.overview import Thumbnail, thumbnail_of
 from rsmap.inference.resample import resample, taps_matrix
 from rsmap.scene.piece import VALID, Pixels
 
 NO_EVIDENCE = STEPS + 1
-"""The cue of a valid pixel of which near infrared says nothing."""
+"""The flag of a valid pixel of which near infrared says nothing."""
 STRIP_ROWS = 128
 """Rows worked on at once, so that intermediate arrays stay in the processor's cache."""
 
 
 class CutBlock(NamedTuple):
-    cues: np.ndarray
+    flags: np.ndarray
     places: Sequence[Index] = ()
     chips: Sequence[np.ndarray] = ()
     """Levels of the chips that hold data."""
     real: Sequence[np.ndarray] = ()
     """Where each holds the scene's own ground."""
-    sketch: Sketch | None = None
+    thumbnail: Thumbnail | None = None
 
 
 def cut_chips(job: Job, block: Index) -> CutBlock:
@@ -42,12 +42,12 @@ def cut_chips(job: Job, block: Index) -> CutBlock:
     down, across = job.plan.rows.to_network(rows), job.plan.columns.to_network(columns)
     box = Box.of(down.span, across.span)
     pixels = read_pixels(job, box)
-    cues = _cues(job, pixels, box, core)
+    flags = _flags(job, pixels, box, core)
     if not (pixels.state == VALID).any():
-        return CutBlock(cues)
+        return CutBlock(flags)
 
     levels, valid = _network_image(job, pixels, box, down, across)
-    sketch = _sketch(job, pixels, box, core)
+    thumbnail = _thumbnail(job, pixels, box, core)
     del pixels
     real = valid.copy()  # leaves out the mirror image past the scene's end
     real[job.plan.rows.network_pixels(rows) >= job.plan.rows.length] = False
@@ -59,7 +59,7 @@ def cut_chips(job: Job, block: Index) -> CutBlock:
         if real[cut].any():
             cuts[rows[i], columns[j]] = cut
     chips = [fill_gaps(levels[:, *cut], valid[cut]) for cut in cuts.values()]
-    return CutBlock(cues, list(cuts), chips, [real[cut] for cut in cuts.values()], sketch)
+    return CutBlock(flags, list(cuts), chips, [real[cut] for cut in cuts.values()], thumbnail)
 
 
 def fill_gaps(chip: np.ndarray, valid: np.ndarray) -> np.ndarray:
@@ -95,31 +95,31 @@ def read_pixels(job: Job, box: Box) -> Pixels:
     return pixels
 
 
-def _cues(job: Job, pixels: Pixels, box: Box, core: Box) -> np.ndarray:
-    cues = np.full(core.shape, OUTSIDE_AOI, np.uint8)
+def _flags(job: Job, pixels: Pixels, box: Box, core: Box) -> np.ndarray:
+    flags = np.full(core.shape, OUTSIDE_AOI, np.uint8)
     for strip in core.clip(box).split(STRIP_ROWS, box.shape[1]):
-        at, out = strip.within(box), cues[strip.within(core)]
+        at, out = strip.within(box), flags[strip.within(core)]
         valid = pixels.state[at] == VALID
         out[:] = NO_EVIDENCE
         if job.uses_ndwi and valid.any():
             green, nir = pixels.values[job.info.bands.index("green")], pixels.values[-1]
-            limits = PICTURE if job.scene.is_picture else REFLECTANCE
+            limits = RGB_IMAGE if job.scene.is_rgb_image else REFLECTANCE
             out[:] = water_evidence(green[at], nir[at], limits) + NO_EVIDENCE
         np.copyto(out, pixels.state[at], where=~valid)
     if job.aoi is not None and not core.empty:
-        cues[~job.aoi.cover(core)] = OUTSIDE_AOI
-    return cues
+        flags[~job.aoi.cover(core)] = OUTSIDE_AOI
+    return flags
 
 
-def _sketch(job: Job, pixels: Pixels, box: Box, core: Box) -> Sketch:
+def _thumbnail(job: Job, pixels: Pixels, box: Box, core: Box) -> Thumbnail:
     """Red, green and blue for the eye. Bands that are not colours show as they come."""
     part, scaling = core.clip(box), job.info.scaling
     planes = pixels.values[: len(job.info.bands), *part.within(box)]
-    place, values = sketch_of(planes, part, job.frame)
+    place, values = thumbnail_of(planes, part, job.frame)
     if scaling.raw and values.size:
-        return Sketch(place, grey_levels(values, scaling)[np.arange(3) % len(values)])
-    colours = values[:3] if job.scene.is_picture else as_picture(values[:3])
-    return Sketch(place, (255 * colours.clip(0, 1)).astype(np.uint8))
+        return Thumbnail(place, grey_levels(values, scaling)[np.arange(3) % len(values)])
+    colours = values[:3] if job.scene.is_rgb_image else as_rgb_image(values[:3])
+    return Thumbnail(place, (255 * colours.clip(0, 1)).astype(np.uint8))
 
 
 def _network_image(

@@ -8,9 +8,9 @@ import numpy as np
 
 from rsmap.core.chips import Axis, ChipPlan, Index, PixelAxis
 from rsmap.core.choices import CHIP
+from rsmap.core.class_groups import Grouping
 from rsmap.core.errors import SceneError, UnsuitedError
 from rsmap.core.grid import Box, Grid, Upright
-from rsmap.core.grouping import Grouping
 from rsmap.core.legend import LandClass, legend_of
 from rsmap.core.options import Options
 from rsmap.inference.as_trained import open_as_trained
@@ -32,7 +32,7 @@ BLOCK_SIDE = 8 * CHIP
 BLOCK_PIXELS = 2400
 """The most map pixels along the side of a default block."""
 SIMPLIFY_PIXELS = 2.0
-COARSEST_PICTURE = 12.0
+COARSEST_RGB_IMAGE = 12.0
 SNOW_CLASS = "snow_ice"
 """Weights that have it map snow, whatever a product's mask says."""
 
@@ -100,7 +100,7 @@ class Job:
 
     @cached_property
     def frame(self) -> Box:
-        """The part of the map that pictures show."""
+        """The part of the map that previews show."""
         return self.grid.box if self.aoi is None else self.aoi.bounds().grow(1).clip(self.grid.box)
 
     def wanted_chips(self, block: Index) -> np.ndarray:
@@ -117,7 +117,7 @@ class Job:
     def findings(self) -> list[Finding]:
         info, plan = self.info, self.plan
         weights = f"{self.network.weights.path.stem} ({len(info.classes)} classes)"
-        size = info.ground_size_for(max(self.scene.grid.ground_size))
+        size = info.resolution_for(max(self.scene.grid.resolution))
         how = f"{info.chip} pixels of {size:.3g} m, overlapping by {plan.rows.overlap}"
         if (plan.rows.scale, plan.columns.scale, self.factor) != (1, 1, 1):
             how += ", resampled"
@@ -146,7 +146,7 @@ def open_for_mapping(source: Any, options: Options) -> tuple[Scene, Weights | No
     weights = registry.find_weights(options.weights, options.model) if options.weights else None
     info = weights.info if weights else None
     size = (
-        max(info.ground_size, info.training.ground_size or 0) if info else registry.COARSEST_SHIPPED
+        max(info.resolution, info.training.resolution or 0) if info else registry.COARSEST_SHIPPED
     )
     coarsest = (info and info.coarsest) or size * registry.MAX_ENLARGEMENT
     needs = _needs_of(info) if info else Needs(optional=OPTIONAL_BANDS)
@@ -162,17 +162,17 @@ def _needs_of(info: WeightsInfo) -> Needs:
 
 
 def plan_job(scene: Scene, weights: Weights | None, options: Options) -> Job:
-    pixel_size = max(scene.grid.ground_size)
+    pixel_size = max(scene.grid.resolution)
     reason = "--weights"
     if weights is None:
-        name, reason = registry.suited_to(pixel_size, scene.is_picture)
+        name, reason = registry.suited_to(pixel_size, scene.is_rgb_image)
         weights = registry.find_weights(name, options.model)
     info = weights.info
     _check_suits(scene, weights, options)
     if info.head == "pixel" and SNOW_CLASS in info.class_names:
         scene = replace(scene, pieces=tuple(replace(p, mask_snow=False) for p in scene.pieces))
 
-    size = info.ground_size_for(pixel_size)
+    size = info.resolution_for(pixel_size)
     factor = int(size / pixel_size * 1.02)
     factor = factor if factor >= 3 else 1
     upright = Upright.of(scene.grid.coarsened(factor))
@@ -213,26 +213,26 @@ def _check_suits(scene: Scene, weights: Weights, options: Options) -> None:
         )
     scaling = weights.info.scaling
     units = scaling.units
-    # Coarser 8-bit files are as often Landsat's raw counts as they are pictures.
+    # Coarser 8-bit files are as often Landsat's raw counts as they are RGB images.
     if scaling.any_stretch and (
-        not scene.is_picture or max(scene.grid.ground_size) < COARSEST_PICTURE
+        not scene.is_rgb_image or max(scene.grid.resolution) < COARSEST_RGB_IMAGE
     ):
         return
-    if scene.is_picture and units == "reflectance":
+    if scene.is_rgb_image and units == "reflectance":
         raise SceneError(
-            f"{scene.name} is an 8-bit picture with an unknown stretch, and {name} needs "
+            f"{scene.name} is an 8-bit RGB image with an unknown stretch, and {name} needs "
             "reflectance. Give the original bands, or pass --scale with the reflectance of one "
             "grey level: 0.0014 for a Sentinel-2 Level-1C TCI, 0.00157 for the usual gain of 2.5."
         )
-    if scene.units == "reflectance" and units == "picture":
+    if scene.units == "reflectance" and units == "8-bit":
         raise UnsuitedError(
-            f"{name} takes 8-bit pictures, and {scene.name} holds reflectance. Change --weights."
+            f"{name} takes 8-bit RGB images, and {scene.name} holds reflectance. Change --weights."
         )
 
 
 def _block_shape(scene: Scene, upright: Upright, size: float, chip: int, options: Options) -> Index:
     """Chips down and across a block. A file in strips is read in blocks that are wide and low."""
-    chip_pixels = chip * size / np.prod(upright.grid.ground_size) ** 0.5
+    chip_pixels = chip * size / np.prod(upright.grid.resolution) ** 0.5
     side = options.block_size or int(np.clip(BLOCK_PIXELS // chip_pixels, 1, BLOCK_SIDE // chip))
     if not scene.striped or upright.transposed:
         return side, side

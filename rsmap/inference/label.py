@@ -19,7 +19,7 @@ from rsmap.scene.piece import VALID
 
 HANN = np.sin(np.pi * (np.arange(CELLS, dtype=np.float32) + 0.5) / CELLS) ** 2
 WINDOW = np.outer(HANN, HANN)
-ODDS_BY_CUE = water_odds((np.arange(256) - NO_EVIDENCE).clip(-STEPS, STEPS))
+ODDS_BY_FLAG = water_odds((np.arange(256) - NO_EVIDENCE).clip(-STEPS, STEPS))
 CODE_BITS = 0xFF
 
 
@@ -43,7 +43,7 @@ def is_class(codes: np.ndarray) -> np.ndarray:
 
 
 def label_tile(job: Job, tile: Box, blocks: Mapping[Index, ScoredBlock]) -> Labels:
-    labels = Labels(_cues(job, tile, blocks), np.zeros(tile.shape, np.uint8))
+    labels = Labels(_flags(job, tile, blocks), np.zeros(tile.shape, np.uint8))
     if job.info.stride == 1:
         _gather(job, tile, blocks, np.s_[0], labels.confidence)
         return labels
@@ -59,19 +59,19 @@ def tile_probabilities(job: Job, tile: Box, blocks: Mapping[Index, ScoredBlock])
     if job.info.stride == 1:
         _gather(job, tile, blocks, np.s_[1:], per_cent)
         return per_cent
-    for strip, _, planes in _strips(job, tile, blocks, _cues(job, tile, blocks)):
+    for strip, _, planes in _strips(job, tile, blocks, _flags(job, tile, blocks)):
         for out, plane in zip(per_cent, planes.classes, strict=True):
             out[strip] = _per_cent(plane, planes.total)
     return per_cent
 
 
-def _cues(job: Job, tile: Box, blocks: Mapping[Index, ScoredBlock]) -> np.ndarray:
-    cues = np.empty(tile.shape, np.uint8)
+def _flags(job: Job, tile: Box, blocks: Mapping[Index, ScoredBlock]) -> np.ndarray:
+    flags = np.empty(tile.shape, np.uint8)
     for index, block in blocks.items():
         core = job.plan.core(index)
         if not (part := core.clip(tile)).empty:
-            cues[part.within(tile)] = block.cues[part.within(core)]
-    return cues
+            flags[part.within(tile)] = block.flags[part.within(core)]
+    return flags
 
 
 def _gather(
@@ -85,10 +85,10 @@ def _gather(
 
 
 def _strips(
-    job: Job, tile: Box, blocks: Mapping[Index, ScoredBlock], cues: np.ndarray
+    job: Job, tile: Box, blocks: Mapping[Index, ScoredBlock], flags: np.ndarray
 ) -> Iterator[tuple[slice, np.ndarray, _Planes]]:
     """Cells' scores enlarged to pixels: the rows, which of their pixels are valid, and planes."""
-    valid = is_class(cues)
+    valid = is_class(flags)
     if not valid.any():
         return
     down = job.plan.rows.from_cells(range(tile.top, tile.bottom), smooth=not job.per_chip)
@@ -104,17 +104,19 @@ def _strips(
         if valid[strip].any():
             # Each is enlarged only as it is used, so that it is still in the cache.
             planes: Iterator[np.ndarray] = map(to_rows[strip].dot, wide)
-            if evidence is not None and job.info.taught:
-                planes = _with_evidence(planes, evidence[:, strip], job.info.taught.temperature)
-            yield strip, valid[strip], _weighed(job, planes, cues[strip])
+            if evidence is not None and job.info.from_labels:
+                planes = _with_evidence(
+                    planes, evidence[:, strip], job.info.from_labels.temperature
+                )
+            yield strip, valid[strip], _weighed(job, planes, flags[strip])
 
 
 def _pixel_evidence(job: Job, tile: Box) -> np.ndarray | None:
     """(classes, rows, columns) log-odds from the pixels' own bands, if the weights have such."""
-    if not job.info.taught or job.per_chip:
+    if not job.info.from_labels or job.per_chip:
         return None
     head = pixel_head.PixelHead.of(job.network.weights.pixel_head)
-    zoom = job.info.taught.pixel_size / job.grid.pixel_area**0.5
+    zoom = job.info.from_labels.pixel_size / job.grid.pixel_area**0.5
     window = tile.grow(pixel_head.halo(zoom)).clip(job.grid.box)
     values, state = read_pixels(job, window)
     own = head.probabilities(pixel_head.standardised(values, job.info.scaling))
@@ -157,9 +159,9 @@ def _with_evidence(
     return iter([land, water, *classes, *outputs[len(evidence) :]])
 
 
-def _weighed(job: Job, planes: Iterator[np.ndarray], cues: np.ndarray) -> _Planes:
+def _weighed(job: Job, planes: Iterator[np.ndarray], flags: np.ndarray) -> _Planes:
     """With NDWI's odds on the water classes, and then added up by group."""
-    odds = cv2.LUT(cues, ODDS_BY_CUE)
+    odds = cv2.LUT(flags, ODDS_BY_FLAG)
     land, water = next(planes), next(planes)
     classes = (
         np.multiply(plane, odds, out=plane) if entry.water else plane

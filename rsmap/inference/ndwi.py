@@ -15,13 +15,13 @@ FLOOR = 0.005
 
 class Limits(NamedTuple):
     unsure: float
-    """Marsh, shadow and dark roofs have an index this far above zero."""
+    """Marsh, shadow and dark roofs have an NDWI this far above zero."""
     dark: float
     """Near infrared that water may have."""
     bright: float
     """Near infrared that is no sign of water, since bare ground can be greener too."""
     beyond: float
-    """The most that still brighter near infrared speaks against water, whatever the index."""
+    """The most that still brighter near infrared speaks against water, whatever the NDWI."""
     noise: float
     """Near infrared so dark that it cannot speak against water."""
     clear: float
@@ -29,8 +29,8 @@ class Limits(NamedTuple):
 
 
 REFLECTANCE = Limits(unsure=0.1, dark=0.08, bright=0.14, beyond=0, noise=0.02, clear=0.06)
-# Each band of a picture has its own stretch, so bare fields often have an index above zero.
-PICTURE = Limits(unsure=0.25, dark=0.2, bright=0.35, beyond=1, noise=0.1, clear=0.25)
+# Each band of an 8-bit image has its own stretch, so bare fields often have an NDWI above zero.
+RGB_IMAGE = Limits(unsure=0.25, dark=0.2, bright=0.35, beyond=1, noise=0.1, clear=0.25)
 
 
 def water_evidence(green: np.ndarray, nir: np.ndarray, limits: Limits = REFLECTANCE) -> np.ndarray:

@@ -28,7 +28,7 @@ from rsmap.inference.block_cache import kept_block
 from rsmap.inference.job import Job
 from rsmap.inference.label import Labels, is_class, label_tile, tile_probabilities
 from rsmap.inference.overview import overview
-from rsmap.inference.scene_check import Plots
+from rsmap.inference.scene_check import SceneCheck
 from rsmap.inference.score import ScoredBlock, score_block
 from rsmap.inference.sieve import HALOS
 from rsmap.inference.store import Store
@@ -58,7 +58,7 @@ class Summary(NamedTuple):
     backend: str
     hectares: np.ndarray
     """By code, from 0 to 255."""
-    plots: Plots
+    check: SceneCheck
     overview: np.ndarray
     """Small, upright planes of red, green, blue, the codes and the confidence."""
 
@@ -113,17 +113,20 @@ class Pipeline(TiledMap):
             results = self._compute(self.graph(trace, cluster), progress, cluster, pool)
         blocks = [results[self.key("scores", block)] for block in self.job.plan.blocks]
         tiles = [results[self.key("map", index)] for index in self.tiles]
-        counts, backends, plots, sketches = zip(*blocks, strict=True)
-        pictures = overview(self.frame, sketches, 3), overview(self.frame, (t[1] for t in tiles), 2)
+        counts, backends, checks, thumbnails = zip(*blocks, strict=True)
+        overviews = (
+            overview(self.frame, thumbnails, 3),
+            overview(self.frame, (t[1] for t in tiles), 2),
+        )
         summary = Summary(
             sum(counts),
             ", ".join(sorted(set(backends) - {""})),
             np.sum([tile.hectares for tile in tiles], axis=0),
-            Plots(*np.sum(plots, 0).tolist()),
-            np.concatenate(pictures),
+            SceneCheck(*np.sum(checks, 0).tolist()),
+            np.concatenate(overviews),
         )
-        for doubt in () if self.summary else summary.plots.doubts():
-            log.warning("%s: %s", self.job.scene.name, doubt)
+        for warning in () if self.summary else summary.check.warnings():
+            log.warning("%s: %s", self.job.scene.name, warning)
         self.summary, self._has_polygons = summary, bool(trace)
         return summary
 
@@ -171,9 +174,9 @@ class Pipeline(TiledMap):
 
     def _sum_up_block(self, cluster: Cluster | None, block: Index) -> tuple[Any, ...]:
         scored = self.scores(block, cluster)
-        if not scored.chips and scored.cues.size and not np.ptp(scored.cues):
-            self._blank_blocks[block] = int(scored.cues[0, 0])
-        return len(scored.chips), scored.backend, scored.plots, scored.sketch
+        if not scored.chips and scored.flags.size and not np.ptp(scored.flags):
+            self._blank_blocks[block] = int(scored.flags[0, 0])
+        return len(scored.chips), scored.backend, scored.check, scored.thumbnail
 
     def _compute(
         self,

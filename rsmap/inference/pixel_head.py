@@ -1,4 +1,4 @@
-"""What each pixel's own bands say of its class, for weights that were taught from labels."""
+"""What each pixel's own bands say of its class, for weights that were trained on labels."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
@@ -10,7 +10,7 @@ import numpy as np
 from rsmap.core.scaling import Scaling, usual_values
 
 NEIGHBOURHOODS = 1.5, 6.0
-"""Widths (sigma) of the two blurs of the pixels' probabilities, in the taught scene's pixels."""
+"""Widths (sigma) of the two blurs of the pixels' probabilities, in the training scene's pixels."""
 FLOOR = 0.003
 """No one voice is surer than this that a class is absent."""
 DECISIVE, RAMP = 14.0, 0.1

@@ -20,21 +20,21 @@ CONFIDENCE = PER_CENT.clip(1)
 def label_block(
     job: Job,
     block: Index,
-    cues: np.ndarray,
+    flags: np.ndarray,
     places: Sequence[Index],
     real: Sequence[np.ndarray],
     scores: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The core's codes, and its planes in per cent. Pixels that are not valid keep their cue."""
+    """The core's codes, and its planes in per cent. Pixels that are not valid keep their flag."""
     rows, columns = job.plan.rows, job.plan.columns
     assert isinstance(rows, PixelAxis)
     assert isinstance(columns, PixelAxis)
     # Bytes cannot be NaN, but those made from NaN do not add up.
     is_sound = scores[:, :-1, ::16, ::16].sum(1) > 127
     check_scores(job.network.weights.path, np.where(is_sound, 0, np.nan))
-    core, valid = job.plan.core(block), cues == NO_EVIDENCE
+    core, valid = job.plan.core(block), flags == NO_EVIDENCE
     count = 1 + len(job.classes) * job.options.probabilities
-    codes, per_cent = cues * ~valid, np.zeros((count, *cues.shape), np.uint8)
+    codes, per_cent = flags * ~valid, np.zeros((count, *flags.shape), np.uint8)
     for (row, column), ground, planes in zip(places, real, scores, strict=True):
         own = Box.of(rows.owned(range(row, row + 1)), columns.owned(range(column, column + 1)))
         if own.empty:

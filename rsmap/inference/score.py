@@ -8,16 +8,16 @@ from rsmap.core.chips import Index
 from rsmap.core.choices import CELL, CELLS
 from rsmap.inference.cut import cut_chips
 from rsmap.inference.job import Job
-from rsmap.inference.overview import Sketch
+from rsmap.inference.overview import Thumbnail
 from rsmap.inference.pixel_labels import label_block
-from rsmap.inference.scene_check import Plots, count_plots
+from rsmap.inference.scene_check import SceneCheck, check_chips
 
 
 class ScoredBlock(NamedTuple):
     """Scores of cells are few, and are blended with their neighbours' later. Scores of pixels
     would be 64 times as many, so a pixel head's blocks hold classes and confidence."""
 
-    cues: np.ndarray
+    flags: np.ndarray
     """A byte for each pixel of the block's core, so that the scene is not read twice: why it has
     no class; or else its class from a pixel head, or NO_EVIDENCE plus its evidence of water."""
     chips: list[Index]
@@ -25,27 +25,27 @@ class ScoredBlock(NamedTuple):
     """(chips, outputs, 28, 28) probabilities. From a pixel head, planes of the core in per cent:
     the confidence, and then each class's probability if those were asked for."""
     backend: str = ""
-    plots: Plots = Plots()
-    sketch: Sketch | None = None
+    check: SceneCheck = SceneCheck()
+    thumbnail: Thumbnail | None = None
 
 
 def score_block(job: Job, block: Index) -> ScoredBlock:
-    cues, places, chips, real, sketch = cut_chips(job, block)
+    flags, places, chips, real, thumbnail = cut_chips(job, block)
     if not places:
-        return ScoredBlock(cues, [], np.empty(0, np.float16))
+        return ScoredBlock(flags, [], np.empty(0, np.float16))
     backend = job.network.load()
     scores = backend.score(np.stack(chips))
     if job.info.stride == 1:
-        plots = count_plots(job, places, chips, real, scores[..., ::CELL, ::CELL] / 255)
-        cues, scores = label_block(job, block, cues, places, real, scores)
+        check = check_chips(job, places, chips, real, scores[..., ::CELL, ::CELL] / 255)
+        flags, scores = label_block(job, block, flags, places, real, scores)
     else:
         shape = len(places), job.info.outputs, CELLS, CELLS
         scores = np.broadcast_to(scores.transpose(0, 3, 1, 2), shape)
-        plots = count_plots(job, places, chips, real, scores)
+        check = check_chips(job, places, chips, real, scores)
         if job.per_chip:
             scores = _one_label_each(job, scores, np.stack(real))
         scores = scores.astype(np.float16, order="C")
-    return ScoredBlock(cues, list(places), scores, backend.description, plots, sketch)
+    return ScoredBlock(flags, list(places), scores, backend.description, check, thumbnail)
 
 
 def _one_label_each(job: Job, scores: np.ndarray, valid: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from rsmap.core.grid import Box, Grid
 from rsmap.core.legend import LandClass, legend_of
 from rsmap.core.regions import Runs
 from rsmap.inference.label import Labels, is_class
-from rsmap.inference.overview import Sketch, sketch_of
+from rsmap.inference.overview import Thumbnail, thumbnail_of
 from rsmap.inference.sieve import sieve_tile, sieved_confidence
 from rsmap.inference.store import Store
 
@@ -23,7 +23,7 @@ TILE = 1024
 class Measured(NamedTuple):
     hectares: np.ndarray
     """By code, from 0 to 255."""
-    sketch: Sketch
+    thumbnail: Thumbnail
     """Of the codes and the confidence."""
 
 
@@ -81,7 +81,7 @@ class TiledMap(ABC):
         codes, tile = self.codes(index), self.tiles[index]
         runs = Runs.of(codes)
         hectares = np.bincount(runs.codes, runs.hectares(self.grid.part(tile)), 256)
-        return Measured(hectares, sketch_of((codes, self.confidence(index)), tile, self.frame))
+        return Measured(hectares, thumbnail_of((codes, self.confidence(index)), tile, self.frame))
 
     def layer(self, name: str, index: Index) -> np.ndarray:
         """A tile of `landcover` or `confidence`, with 0 for every reason to have no class."""

@@ -56,7 +56,7 @@ class ClassRaster:
 
     @property
     def stem(self) -> str:
-        return Path(file_name(self.raster.address)).stem.removesuffix(MAP_ENDING)
+        return Path(file_name(self.raster.url)).stem.removesuffix(MAP_ENDING)
 
     def tiles(self) -> Iterator[Box]:
         return _tiles(self.raster, self.grid)
@@ -196,7 +196,7 @@ def _reached(raster: FileRaster, grid: Grid, box: Box) -> np.ndarray | bool:
 def _tiles(raster: FileRaster, grid: Grid) -> Iterator[Box]:
     """Those of a grid that the raster may reach."""
     own = raster.header.grid
-    theirs, ours = (np.prod([*each.box.shape, *each.ground_size]) for each in (own, grid))
+    theirs, ours = (np.prod([*each.box.shape, *each.resolution]) for each in (own, grid))
     # The corners of a continent's map may have no place in a scene's CRS.
     box = grid.box if theirs > 25 * ours else own.footprint_in(grid).clip(grid.box)
     return iter(()) if box.empty else box.split(TILE, TILE)

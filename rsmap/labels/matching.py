@@ -111,8 +111,8 @@ def pairs_of(match: Match, first: Side) -> Iterable[tuple[str, str, str]]:
         ]
     if isinstance(match, str) and "=" in match and not Path(match[:255]).is_file():
         entries = [entry for entry in re.split(r"[,;\n]", match) if entry.strip()]
-        if faulty := [entry for entry in entries if entry.count("=") != 1]:
-            raise LabelError(f"--match takes pairs, as in a=x,b=y; not '{faulty[0]}'.")
+        if invalid := [entry for entry in entries if entry.count("=") != 1]:
+            raise LabelError(f"--match takes pairs, as in a=x,b=y; not '{invalid[0]}'.")
         return [(entry.split("=")[0].strip(), entry.split("=")[1], "") for entry in entries]
     table = read_table(Path(match), COLUMNS, ["first", "second"])
     return zip(table.column("first"), table.column("second"), table.column("name"), strict=True)

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rsmap.core.choices import MAX_CLASSES
+from rsmap.core.class_groups import Grouping
 from rsmap.core.errors import LabelError, OptionError
-from rsmap.core.grouping import Grouping
 from rsmap.core.legend import CodedClass, LandClass, clean_name, colours_for, name_key
 from rsmap.io.tables import LAYER_NAME, Table, read_table
 from rsmap.io.urls import is_local

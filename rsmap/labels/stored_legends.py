@@ -27,7 +27,7 @@ def raster_entries(raster: FileRaster) -> list[Entry]:
     """Each value's name and colour, from the first place that has one."""
     described = _described(raster)
     sources = (
-        _raster_style(Path(raster.address)),
+        _raster_style(Path(raster.url)),
         _attribute_table(described.find("VRTRasterBand/GDALRasterAttributeTable")),
         _numbered([name.text or "" for name in described.iterfind("*/CategoryNames/Category")]),
         _flags(described, raster.header.bands[0].dtype),
@@ -49,7 +49,7 @@ def _described(raster: FileRaster) -> Element:
     GDAL finds them wherever the format keeps them: .aux.xml, .vat.dbf, an ENVI header, and so on.
     """
     with rasterio.MemoryFile(ext=".vrt") as vrt:
-        read_with_gdal(raster.address, lambda path: rasterio.shutil.copy(path, vrt.name, "VRT"))
+        read_with_gdal(raster.url, lambda path: rasterio.shutil.copy(path, vrt.name, "VRT"))
         return ElementTree.fromstring(vrt.read().decode(errors="replace"))
 
 

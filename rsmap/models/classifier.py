@@ -55,14 +55,14 @@ class Encoder(nn.Module):
     paper_options: ClassVar[dict[str, Any]] = {}
     """Options that give the published size, where the defaults do not."""
     chip_head: ClassVar[type[nn.Module]] = ChipHead
-    trunk_repo: ClassVar[str | None] = None
-    """The hub model that the network's `trunk` starts from."""
+    backbone_repo: ClassVar[str | None] = None
+    """The hub model that the backbone starts from. Weights files name that module `trunk`."""
 
     channels: list[int]
     """Channels of each feature map."""
 
-    def trunk_tensors(self, pretrained: dict[str, Tensor]) -> dict[str, Tensor]:
-        """The hub model's tensors, under the names that they have in `trunk`."""
+    def backbone_tensors(self, pretrained: dict[str, Tensor]) -> dict[str, Tensor]:
+        """The hub model's tensors, under the names that they have in the backbone."""
         return pretrained
 
     def last_tokens(self) -> nn.Module | None:

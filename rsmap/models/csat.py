@@ -73,7 +73,7 @@ class Csat(Encoder):
     """Its features are the patches halfway and at the end, then the class token as a 1 x 1 map."""
 
     title = "CSAT"
-    trunk_repo = "timm/vit_base_patch16_224.augreg2_in21k_ft_in1k"
+    backbone_repo = "timm/vit_base_patch16_224.augreg2_in21k_ft_in1k"
 
     def __init__(
         self,
@@ -128,5 +128,5 @@ class Csat(Encoder):
     def last_tokens(self) -> nn.Module:
         return self.trunk.blocks[-1].get_submodule("norm1")
 
-    def trunk_tensors(self, pretrained: dict[str, Tensor]) -> dict[str, Tensor]:
+    def backbone_tensors(self, pretrained: dict[str, Tensor]) -> dict[str, Tensor]:
         return checkpoint_filter_fn(pretrained, self.trunk)  # resamples for another patch size

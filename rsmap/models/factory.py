@@ -13,7 +13,7 @@ from rsmap.models.fs_lmffnet import FsLmffNet
 from rsmap.models.lace_net import LaceNet
 from rsmap.models.rmsenet import RmseNet
 from rsmap.models.segmenter import Segmenter
-from rsmap.models.weights.backbones import Trunk, fetch_trunk, pinned_trunk
+from rsmap.models.weights.backbones import Backbone, fetch_backbone, pinned_backbone
 
 ENCODERS: dict[str, type[Encoder]] = {
     "fg_swin_kan": FgSwinKan,
@@ -46,15 +46,18 @@ def create_model(
         network = Segmenter(encoder, in_channels, num_classes)
     else:
         network = Classifier(ENCODERS[name](in_channels, **options), head, num_classes)
-    if pretrained and network.encoder and network.encoder.trunk_repo:
-        load_trunk(network, pinned_trunk(network.encoder.trunk_repo))
+    if pretrained and network.encoder and network.encoder.backbone_repo:
+        load_backbone(network, pinned_backbone(network.encoder.backbone_repo))
     return network
 
 
-def load_trunk(network: Any, trunk: Trunk) -> set[str]:
-    """Copy a hub trunk into a network, and return the names of the tensors that it set."""
+def load_backbone(network: Any, backbone: Backbone) -> set[str]:
+    """Copy a hub backbone into a network, and return the names of the tensors that it set."""
     module = network.encoder.get_submodule("trunk")
-    own, offered = module.state_dict(), network.encoder.trunk_tensors(load_file(fetch_trunk(trunk)))
+    own, offered = (
+        module.state_dict(),
+        network.encoder.backbone_tensors(load_file(fetch_backbone(backbone))),
+    )
     tensors = {name: tensor for name, tensor in offered.items() if name in own}
     if (bands := own[FIRST_LAYER].shape[1]) != tensors[FIRST_LAYER].shape[1]:
         tensors[FIRST_LAYER] = adapt_input_conv(bands, tensors[FIRST_LAYER])

@@ -10,9 +10,9 @@ from rsmap.models.classifier import Encoder
 from rsmap.models.layers.dct import DctFusion
 from rsmap.models.layers.gsfe import Gsfe
 from rsmap.models.layers.kan import Kan
-from rsmap.models.swin import swin_trunk
+from rsmap.models.swin import swin_backbone
 
-# Half-width of each stage's spline grid: it holds 98% of the pretrained trunk's activations.
+# Half-width of each stage's spline grid: it holds 98% of the pretrained backbone's activations.
 SPLINE_REACH = (6.0, 6.0, 6.0, 24.0)
 
 
@@ -21,7 +21,7 @@ class FgSwinKan(Encoder):
 
     title = "FG-Swin KANsformer"
     paper_options: ClassVar = {"mlp_ratio": 1.5, "spline_rank": 0}
-    trunk_repo = "timm/swin_tiny_patch4_window7_224.ms_in22k_ft_in1k"
+    backbone_repo = "timm/swin_tiny_patch4_window7_224.ms_in22k_ft_in1k"
 
     def __init__(
         self,
@@ -42,7 +42,7 @@ class FgSwinKan(Encoder):
         self.channels = [width << stage for stage in range(len(depths))]
         self.dct = DctFusion(in_channels, CHIP, dct_cutoff) if dct else nn.Identity()
         self.gsfe = Gsfe(in_channels, gsfe_width) if gsfe else nn.Identity()
-        self.trunk = swin_trunk(in_channels, width, depths, mlp_ratio)
+        self.trunk = swin_backbone(in_channels, width, depths, mlp_ratio)
         self.kan = kan
         if kan:
             for stage, reach in zip(self.trunk.layers, SPLINE_REACH, strict=False):
@@ -59,7 +59,7 @@ class FgSwinKan(Encoder):
         stages[-1] = self.trunk.norm(x)
         return [features.permute(0, 3, 1, 2) for features in stages]
 
-    def trunk_tensors(self, pretrained: dict[str, Tensor]) -> dict[str, Tensor]:
+    def backbone_tensors(self, pretrained: dict[str, Tensor]) -> dict[str, Tensor]:
         own, tensors = self.trunk.state_dict(), {}
         for name, tensor in pretrained.items():
             if ".mlp." in name:

@@ -7,14 +7,14 @@ from torch import Tensor
 
 from rsmap.models.classifier import Encoder
 from rsmap.models.layers.lace import LaceBlock
-from rsmap.models.swin import swin_trunk, with_timm_names
+from rsmap.models.swin import swin_backbone, with_timm_names
 
 
 class LaceNet(Encoder):
     """`after_stage` runs from 0, before the first stage, to 4. Other options are the block's."""
 
     title = "LACE-Net"
-    trunk_repo = "microsoft/swin-base-patch4-window7-224"
+    backbone_repo = "microsoft/swin-base-patch4-window7-224"
 
     def __init__(
         self,
@@ -27,7 +27,7 @@ class LaceNet(Encoder):
     ) -> None:
         super().__init__()
         self.channels = [width << stage for stage in range(len(depths))]
-        self.trunk = swin_trunk(in_channels, width, depths)
+        self.trunk = swin_backbone(in_channels, width, depths)
         self.after_stage = after_stage
         self.lace = LaceBlock([width, *self.channels][after_stage], **block)
 
@@ -41,5 +41,5 @@ class LaceNet(Encoder):
         stages[-1] = self.trunk.norm(x)
         return [features.permute(0, 3, 1, 2) for features in stages[1:]]
 
-    def trunk_tensors(self, pretrained: dict[str, Tensor]) -> dict[str, Tensor]:
+    def backbone_tensors(self, pretrained: dict[str, Tensor]) -> dict[str, Tensor]:
         return with_timm_names(pretrained)

@@ -7,11 +7,11 @@ from torch import Tensor, nn
 
 from rsmap.core.errors import WeightsError
 from rsmap.models.classifier import Classifier
-from rsmap.models.factory import create_model, load_trunk
+from rsmap.models.factory import create_model, load_backbone
+from rsmap.models.linear_probe import with_linear_probe
 from rsmap.models.segmenter import Segmenter
 from rsmap.models.standardise import Standardise, StandardiseReflectance
-from rsmap.models.taught import make_taught
-from rsmap.models.weights.file import LOW_RANK_DOWN, LOW_RANK_UP, Weights
+from rsmap.models.weights.file import LORA_DOWN, LORA_UP, Weights
 from rsmap.models.weights.info import WeightsInfo
 
 MOST_LOG_ODDS = 30
@@ -60,25 +60,25 @@ def as_cells(logits: Tensor) -> Tensor:
 def untrained_network(info: WeightsInfo) -> Classifier | Segmenter:
     flags = len(info.inputs) - len(info.bands)
     outputs, bands = info.outputs, len(info.inputs) + flags
-    if info.taught:
-        outputs, bands = info.taught.start_outputs, len(info.taught.colours.mean)
+    if info.from_labels:
+        outputs, bands = info.from_labels.start_outputs, len(info.from_labels.colours.mean)
     try:
         network = create_model(
             info.model, outputs, head=info.head, in_channels=bands, **info.options
         )
     except (TypeError, LookupError, ValueError) as error:
         raise WeightsError(f"{info.model} cannot take {info.options}: {error!r}.") from error
-    return make_taught(network, info) if isinstance(network, Classifier) else network
+    return with_linear_probe(network, info) if isinstance(network, Classifier) else network
 
 
 def load_scorer(weights: Weights) -> ChipScorer:
-    """Build the trained network: its hub trunk, the file's tensors, and low-rank updates merged."""
+    """Build the trained network: its hub backbone, the file's tensors, and LoRA updates merged."""
     network = untrained_network(weights.info)
-    trained = load_trunk(network, weights.info.trunk) if weights.info.trunk else set()
+    trained = load_backbone(network, weights.info.backbone) if weights.info.backbone else set()
     tensors = {name: torch.from_numpy(array) for name, array in weights.tensors().items()}
     state = network.state_dict()
-    for name in [name for name in state if name + LOW_RANK_UP in tensors and name in trained]:
-        update = tensors.pop(name + LOW_RANK_UP) @ tensors.pop(name + LOW_RANK_DOWN)
+    for name in [name for name in state if name + LORA_UP in tensors and name in trained]:
+        update = tensors.pop(name + LORA_UP) @ tensors.pop(name + LORA_DOWN)
         tensors[name] = state[name] + update
     misfits = sorted(
         (state.keys() - tensors.keys() - trained)

@@ -1,4 +1,4 @@
-"""The Swin trunk that FG-Swin KANsformer and LACE-Net share."""
+"""The Swin backbone that FG-Swin KANsformer and LACE-Net share."""
 
 import re
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ RENAMES = (
 )
 
 
-def swin_trunk(
+def swin_backbone(
     in_channels: int, width: int, depths: Sequence[int], mlp_ratio: float = 4.0
 ) -> SwinTransformer:
     return SwinTransformer(

@@ -47,8 +47,8 @@ def write_scene_item(job: Job, summary: Summary, paths: dict[str, Path]) -> None
         "rsmap:weights_sha256": job.network.weights.sha256,
         "rsmap:settings": _settings(job),
         "rsmap:findings": [finding._asdict() for finding in job.findings()],
-        "rsmap:warnings": summary.plots.doubts(),
-        "rsmap:unfamiliar_share": round(summary.plots.unfamiliar_share, 4),
+        "rsmap:warnings": summary.check.warnings(),
+        "rsmap:unfamiliar_share": round(summary.check.outlier_share, 4),
         "rsmap:chips": summary.chips,
         "rsmap:backend": summary.backend,
     }

@@ -1,4 +1,4 @@
-"""A map as a matplotlib picture."""
+"""A map as a matplotlib image."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""A result as one web page that works offline. Its pictures are of a fixed size at most."""
+"""A result as one web page that works offline. Its images are of a fixed size at most."""
 
 import base64
 import io
@@ -37,10 +37,10 @@ def page(template: str, **values: Any) -> str:
 
 def report(job: Job, summary: Summary) -> str:
     scene, (codes, confidence) = summary.overview[:3], summary.overview[3:]
-    height, width = np.multiply(job.frame.shape, job.grid.ground_size)
-    picture = Image.merge("RGB", [Image.fromarray(plane) for plane in scene])
-    if confidence.any() and not job.scene.is_picture:  # clears the haze, for the eye alone
-        picture = ImageOps.autocontrast(picture, (0.1, 0.5), mask=Image.fromarray(confidence > 0))
+    height, width = np.multiply(job.frame.shape, job.grid.resolution)
+    image = Image.merge("RGB", [Image.fromarray(plane) for plane in scene])
+    if confidence.any() and not job.scene.is_rgb_image:  # clears the haze, for the eye alone
+        image = ImageOps.autocontrast(image, (0.1, 0.5), mask=Image.fromarray(confidence > 0))
     stops = np.array([list(bytes.fromhex(colour[1:])) for colour in CONFIDENCE_COLOURS.values()])
     ramp = [np.interp(range(256), list(CONFIDENCE_COLOURS), band) for band in stops.T]
     shades = np.column_stack(ramp).astype(np.uint8)
@@ -50,8 +50,8 @@ def report(job: Job, summary: Summary) -> str:
         job=job,
         summary=summary,
         areas=area_rows(job.classes, summary.hectares),
-        scene=_jpeg(picture),
-        landcover=map_picture(codes, job.classes),
+        scene=_jpeg(image),
+        landcover=map_png(codes, job.classes),
         confidence=_jpeg(_with_palette(confidence, shades).convert("RGB")),
         ramp=", ".join(f"{colour} {at}%" for at, colour in CONFIDENCE_COLOURS.items()),
         unsure=(confidence[confidence > 0] < UNSURE).mean() if confidence.any() else None,
@@ -60,22 +60,22 @@ def report(job: Job, summary: Summary) -> str:
     )
 
 
-def map_picture(codes: np.ndarray, classes: Sequence[LandClass]) -> bytes:
+def map_png(codes: np.ndarray, classes: Sequence[LandClass]) -> bytes:
     """A PNG in which what has no class is clear."""
     legend = legend_of(classes)
     colours = np.zeros((max(legend) + 1, 3), np.uint8)
     colours[list(legend)] = [land.rgb for land in classes]
-    picture = _with_palette(codes * (codes < len(colours)), colours)
-    picture.save(buffer := io.BytesIO(), "PNG", transparency=0, compress_level=3)
+    image = _with_palette(codes * (codes < len(colours)), colours)
+    image.save(buffer := io.BytesIO(), "PNG", transparency=0, compress_level=3)
     return buffer.getvalue()
 
 
 def _with_palette(values: np.ndarray, colours: np.ndarray) -> Image.Image:
-    picture = Image.fromarray(values)
-    picture.putpalette(colours.tobytes())
-    return picture
+    image = Image.fromarray(values)
+    image.putpalette(colours.tobytes())
+    return image
 
 
-def _jpeg(picture: Image.Image) -> bytes:
-    picture.save(buffer := io.BytesIO(), "JPEG", quality=82)
+def _jpeg(image: Image.Image) -> bytes:
+    image.save(buffer := io.BytesIO(), "JPEG", quality=82)
     return buffer.getvalue()

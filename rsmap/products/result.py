@@ -75,7 +75,7 @@ class Result:
     @property
     def warnings(self) -> list[str]:
         """Reasons to doubt the map, such as ground that the weights do not know. Computes it."""
-        return self.summary.plots.doubts()
+        return self.summary.check.warnings()
 
     @cached_property
     def landcover(self) -> xarray.DataArray:

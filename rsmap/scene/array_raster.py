@@ -20,9 +20,9 @@ NAME_COORDINATES = ("band_name", "band_names", "common_name", "long_name")
 
 
 class ArrayRaster(Raster):
-    def __init__(self, array: Array, address: str = "") -> None:
-        self.address = address
-        self.name = printable(address) or "the array"
+    def __init__(self, array: Array, url: str = "") -> None:
+        self.url = url
+        self.name = printable(url) or "the array"
         axes = axes_of(array, self.name)
         grid = grid_of(array, axes, self.name)
         # stackstac keeps an Item's properties as coordinates.
@@ -53,38 +53,38 @@ class ArrayRaster(Raster):
             raise SceneError(f"{self.name} is on another grid than the rest. Map it apart.")
         box = box.shift(-offset[0], -offset[1])
         cut = np.s_[box.top : box.bottom : step, box.left : box.right : step]
-        with _reading(self.address):
+        with _reading(self.url):
             # This runs inside a Dask task, which must not wait for other workers.
             planes = [self._planes[at][cut].compute(scheduler="synchronous") for at in indexes]
         pixels = np.stack([plane.to_numpy() for plane in planes])
         return pixels.astype(self._header.bands[indexes[0]].dtype, copy=False)
 
 
-def open_store(address: str) -> ArrayRaster:
+def open_store(url: str) -> ArrayRaster:
     """A local NetCDF file or Zarr store. Its pixels stay on disk until they are read."""
-    with _reading(address):
-        store: Any = address
-        if address.lower().endswith(".zip"):
+    with _reading(url):
+        store: Any = url
+        if url.lower().endswith(".zip"):
             from zarr.storage import ZipStore
 
-            store = ZipStore(address)
-        is_zarr = store is not address or Path(address).is_dir()
+            store = ZipStore(url)
+        is_zarr = store is not url or Path(url).is_dir()
         settings: dict[str, Any] = {"engine": "zarr", "consolidated": False} if is_zarr else {}
         dataset = xr.open_dataset(
             store, mask_and_scale=False, decode_times=False, cache=False, **settings
         )
-    return ArrayRaster(dataset, address)
+    return ArrayRaster(dataset, url)
 
 
 @contextmanager
-def _reading(address: str) -> Iterator[None]:
+def _reading(url: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # each format and codec has errors of its own
-        if not address:
+        if not url:
             raise
         raise SceneError(
-            f"{printable(address)} is damaged, or is neither NetCDF nor a Zarr group "
+            f"{printable(url)} is damaged, or is neither NetCDF nor a Zarr group "
             f"({str(error).partition('. ')[0]}). Copy it again."
         ) from error
 

@@ -23,7 +23,7 @@ BAND_NAMES = (
 class _Member(NamedTuple):
     metres: int
     place: int
-    address: str
+    url: str
     band: str
 
 
@@ -31,7 +31,7 @@ def band_sets(rasters: Sequence[str]) -> list[tuple[str, list[Band]]]:
     """A glob for each set of band files, and its bands."""
     found = []
     for (start, _), members in named_sets(rasters).items():
-        bands = [Band(FileRaster(member.address), 0, member.band) for member in members]
+        bands = [Band(FileRaster(member.url), 0, member.band) for member in members]
         if len(main_band(bands).raster.header.bands) == 1:  # else they are tiles: B1, B2, B3
             found.append((f"{start}*", bands))
     return found
@@ -40,13 +40,13 @@ def band_sets(rasters: Sequence[str]) -> list[tuple[str, list[Band]]]:
 def named_sets(rasters: Sequence[str]) -> dict[tuple[str, str], list[_Member]]:
     """Files whose names differ only in a band's name, by what comes before it and after it."""
     sets: dict[tuple[str, str], dict[str, _Member]] = defaultdict(dict)
-    for place, address in enumerate(rasters):
-        name = file_name(address)
+    for place, url in enumerate(rasters):
+        name = file_name(url)
         if (parts := _split_name(name.rpartition(".")[0])) and not ABOUT_A_BAND.search(parts[0]):
             before, band, metres, after = parts
-            folder = re.sub(r"R[126]0m.$", "", shown(address).removesuffix(name))
+            folder = re.sub(r"R[126]0m.$", "", shown(url).removesuffix(name))
             members = sets[folder + re.sub(r"(?i)SR_$", "", before), after]
-            member = _Member(int(metres or 0), place, address, re.sub(r"(?i)band_?", "B", band))
+            member = _Member(int(metres or 0), place, url, re.sub(r"(?i)band_?", "B", band))
             key = band_key(member.band)
             members[key] = min(member, members.get(key, member))  # the finest of each band
 

@@ -126,7 +126,7 @@ def choose_sensor(product: Product, options: Options) -> tuple[str | None, str]:
         return sensor, "the bands' names"
     keys = [band_key(name) for name in product.names]
     if {"b2", "b3", "b4"} <= set(keys) and "b1" not in keys:
-        size = product.bands[keys.index("b4")].raster.header.grid.ground_size
+        size = product.bands[keys.index("b4")].raster.header.grid.resolution
         if 8 < max(size) < 12:
             return "sentinel2", "bands B2, B3 and B4 at 10 m"
     return None, ""
@@ -264,7 +264,7 @@ def _unnamed(
         )
     colours = {h.colour: place for h, place in zip(headers, spectral, strict=True)}
     tagged = {role: colours[role] for role in ROLES if role in colours}
-    size = max(product.bands[0].raster.header.grid.ground_size)
+    size = max(product.bands[0].raster.header.grid.resolution)
     is_8_bit = headers[0].dtype == "uint8"
     if (
         is_8_bit

@@ -41,11 +41,11 @@ T = TypeVar("T")
 class FileRaster(Raster):
     """Opened when first used. Threads share one handle under a lock, and so its decoded tiles."""
 
-    def __init__(self, address: str, expand_palette: bool = True, tolerance: float = 1e-6) -> None:
+    def __init__(self, url: str, expand_palette: bool = True, tolerance: float = 1e-6) -> None:
         self._tolerance = tolerance  # in pixels, when it is warped to another grid
         self._expand_palette = expand_palette
-        self.address = urls.absolute(address)
-        self.name = urls.printable(urls.shown(address))
+        self.url = urls.absolute(url)
+        self.name = urls.printable(urls.shown(url))
         self._token = uuid.uuid4().hex  # a file that is written again gets a new handle
 
     @cached_property
@@ -99,21 +99,21 @@ class FileRaster(Raster):
             raise failure
 
         try:
-            return read_with_gdal(self.address, attempt)
+            return read_with_gdal(self.url, attempt)
         except ReadError as error:
             cause = str(error)
         raise self._failure(cause, opened)
 
     def _failure(self, cause: str, opened: bool) -> SceneError:
-        path = Path(urls.file_name(self.address))
+        path = Path(urls.file_name(self.url))
         if kind := UNREADABLE.get(path.suffix.lower()):
             return SceneError(
                 f"{self.name} is {kind}, which rsmap cannot read. Convert it with a GDAL that can, "
                 f"such as QGIS's on Windows: gdal_translate -of COG {path} {path.stem}.tif"
             )
-        if urls.is_remote(self.address):
-            return SceneError(f"Cannot read {self.name}: {cause}.{s3.advice(self.address)}")
-        if not self.address.startswith("/vsi") and not Path(self.address).exists():
+        if urls.is_remote(self.url):
+            return SceneError(f"Cannot read {self.name}: {cause}.{s3.advice(self.url)}")
+        if not self.url.startswith("/vsi") and not Path(self.url).exists():
             return SceneError(f"{self.name} does not exist.")
         if opened or "TIFF" in cause:
             return SceneError(f"{self.name} is damaged or cut short ({cause}). Copy it again.")
@@ -126,7 +126,7 @@ class FileRaster(Raster):
             parts = (
                 f" Give one of its parts, such as {file.subdatasets[0]}" if file.subdatasets else ""
             )
-            if file.driver in ("netCDF", "HDF5", "Zarr") and not urls.is_local(self.address):
+            if file.driver in ("netCDF", "HDF5", "Zarr") and not urls.is_local(self.url):
                 parts = " Download and unpack it, and its variables are read as bands."
             raise SceneError(
                 f"{self.name} has {file.count} bands; rsmap reads 1 to {MAX_BANDS}."
@@ -134,7 +134,7 @@ class FileRaster(Raster):
             )
         if any(dtype.startswith("complex") for dtype in file.dtypes):
             raise SceneError(f"{self.name} holds complex numbers, as radar does, not colours.")
-        if not urls.is_remote(self.address) and file.driver == "GTiff":
+        if not urls.is_remote(self.url) and file.driver == "GTiff":
             # A file cut short fails now, not at the end of the work.
             file.read(file.count, window=Window(file.width - 1, file.height - 1, 1, 1))
         grid = self._read_grid(file)

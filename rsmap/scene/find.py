@@ -22,8 +22,8 @@ from rsmap.scene.stac import PackedItem, item_product, read_item
 from rsmap.scene.vendors import LANDSAT_METADATA, SAFE_METADATA, add_metadata
 
 MAX_FILES = 20_000
-PICTURES = ".jpg", ".jpeg", ".png"
-RASTER_SUFFIXES = ".tif", ".tiff", ".jp2", ".vrt", ".img", ".ntf", *PICTURES, *UNREADABLE
+PHOTO_SUFFIXES = ".jpg", ".jpeg", ".png"
+RASTER_SUFFIXES = ".tif", ".tiff", ".jp2", ".vrt", ".img", ".ntf", *PHOTO_SUFFIXES, *UNREADABLE
 NETCDF_SUFFIXES = ".nc", ".nc4"
 ENVI_SUFFIXES = ".bsq", ".bil", ".bip"
 ZARR_ROOT = re.compile(r"(?<=\.zarr)[/\\](zarr\.json|\.zgroup)$", re.I)
@@ -64,40 +64,40 @@ def find_products(source: Any, mosaic: bool) -> tuple[list[Product], str]:
     given = list(source) if isinstance(source, list | tuple) else [source]
     if not given or not all(isinstance(entry, str | os.PathLike) for entry in given):
         raise SceneError(
-            "A scene is a path or address, a list of them, a STAC Item or an xarray object, "
+            "A scene is a path or URL, a list of them, a STAC Item or an xarray object, "
             f"not {type(source).__name__ if given else 'an empty list'}."
         )
-    addresses = [path_or_url(entry) for entry in given]
-    if all(file_name(address).lower().endswith((".json", ".geojson")) for address in addresses):
-        products = [read_item(address) for address in addresses]
+    urls = [path_or_url(entry) for entry in given]
+    if all(file_name(url).lower().endswith((".json", ".geojson")) for url in urls):
+        products = [read_item(url) for url in urls]
     else:
-        products = _products_in(addresses, mosaic)
+        products = _products_in(urls, mosaic)
     if len(products) > 1 and not mosaic:
         raise SceneError(
-            f"{_title(addresses)} holds {len(products)} scenes, such as {products[0].name} and "
+            f"{_title(urls)} holds {len(products)} scenes, such as {products[0].name} and "
             f"{products[1].name}. Give one of them, or pass --mosaic to map them as one."
         )
-    return products, stem_of(addresses)
+    return products, stem_of(urls)
 
 
-def _products_in(addresses: list[str], mosaic: bool) -> list[Product]:
+def _products_in(urls: list[str], mosaic: bool) -> list[Product]:
     files: list[str] = []
     rasters: list[str] = []
-    for address in map(envi_data, addresses):
-        listed = None if _store_of(address) else _files_described_by(address) or list_files(address)
-        files += [absolute(address)] if listed is None else listed
+    for url in map(envi_data, urls):
+        listed = None if _store_of(url) else _files_described_by(url) or list_files(url)
+        files += [absolute(url)] if listed is None else listed
         rasters += files[-1:] if listed is None else _imagery_among(listed)
     rasters = list(dict.fromkeys(rasters))
     if not rasters:
-        raise SceneError(f"{_title(addresses)} holds no GeoTIFF, JPEG 2000 or other raster.")
+        raise SceneError(f"{_title(urls)} holds no GeoTIFF, JPEG 2000 or other raster.")
     if len(rasters) > MAX_FILES:
-        raise SceneError(f"{_title(addresses)} holds over {MAX_FILES:,} rasters. Map it in parts.")
+        raise SceneError(f"{_title(urls)} holds over {MAX_FILES:,} rasters. Map it in parts.")
     neighbours = {*files, *local_neighbours(rasters)}
-    products = _described(_title(addresses), rasters, neighbours, mosaic or len(addresses) > 1)
+    products = _described(_title(urls), rasters, neighbours, mosaic or len(urls) > 1)
     if len(products) > 1 and not mosaic and all(len(product.bands) == 1 for product in products):
         bands = [product.bands[0] for product in products]
         if len({band.raster.header.grid for band in bands}) == 1:
-            products = [Product(_title(addresses), bands)]
+            products = [Product(_title(urls), bands)]
     return products
 
 
@@ -107,7 +107,7 @@ def _described(
     products = _group(rasters, keep_stacks)
     metadata = sorted(filter(_may_be_metadata, neighbours))
     for product in products:
-        add_metadata(product, product.main_band.raster.address, metadata)
+        add_metadata(product, product.main_band.raster.url, metadata)
         add_dimap(product)
     if len(products) == 1 and not products[0].in_one_file:
         products[0].name = title
@@ -119,40 +119,40 @@ def _group(rasters: Sequence[str], keep_stacks: bool) -> list[Product]:
     sets = band_sets(rasters)
     products = [Product(name, bands, _clues(main_band(bands).raster)) for name, bands in sets]
     if not sets:
-        return [_stack(_open(address)) for address in rasters]
-    used = {band.raster.address for _, bands in sets for band in bands}
-    names = {address: file_name(address) for address in rasters if address not in used}
+        return [_stack(_open(url)) for url in rasters]
+    used = {band.raster.url for _, bands in sets for band in bands}
+    names = {url: file_name(url) for url in rasters if url not in used}
     stacks = (
-        _stack(_open(address))
-        for address, name in names.items()
-        if keep_stacks and not (PREVIEW.search(name) or name.lower().endswith(PICTURES))
+        _stack(_open(url))
+        for url, name in names.items()
+        if keep_stacks and not (PREVIEW.search(name) or name.lower().endswith(PHOTO_SUFFIXES))
     )
     return products + [stack for stack in stacks if len(stack.bands) >= 3]
 
 
-def _open(address: str) -> Raster:
+def _open(url: str) -> Raster:
     """xarray reads what has a variable for each band, and GDAL the rest."""
-    if store := _store_of(address):
+    if store := _store_of(url):
         from rsmap.scene.array_raster import open_store
 
         return open_store(store)
-    return FileRaster(address)
+    return FileRaster(url)
 
 
-def _store_of(address: str) -> str | None:
+def _store_of(url: str) -> str | None:
     """The NetCDF file or Zarr store at a local path."""
-    path = Path(ZARR_ROOT.sub("", address))
+    path = Path(ZARR_ROOT.sub("", url))
     is_file = path.name.lower().endswith((*NETCDF_SUFFIXES, ".zarr.zip")) and path.is_file()
     is_store = is_file or any((path / name).is_file() for name in ("zarr.json", ".zgroup"))
-    return str(path.absolute()) if is_local(address) and is_store else None
+    return str(path.absolute()) if is_local(url) and is_store else None
 
 
-def envi_data(address: str) -> str:
+def envi_data(url: str) -> str:
     """ENVI's header stands for the file that it describes."""
-    if not (is_local(address) and address.lower().endswith(".hdr")):
-        return address
-    beside = (address[:-4] + suffix for suffix in ("", ".img", ".dat", *ENVI_SUFFIXES))
-    return next((file for file in beside if Path(file).is_file()), address)
+    if not (is_local(url) and url.lower().endswith(".hdr")):
+        return url
+    beside = (url[:-4] + suffix for suffix in ("", ".img", ".dat", *ENVI_SUFFIXES))
+    return next((file for file in beside if Path(file).is_file()), url)
 
 
 def _imagery_among(files: list[str]) -> list[str]:
@@ -173,55 +173,55 @@ def _stack(raster: Raster) -> Product:
 
 def _clues(raster: Raster) -> str:
     """The file's tags, and then its name."""
-    path, tags = shown(raster.address), raster.header.tags
+    path, tags = shown(raster.url), raster.header.tags
     stated = [tags.get(tag, "") for tag in SENSOR_TAGS]
     stated += ["HLS_PROCESSING_TIME"] * ("HLS_PROCESSING_TIME" in tags)
     return " ".join(stated) + "\n" + " ".join([*PRODUCT_FOLDER.findall(path), file_name(path)])
 
 
-def _files_described_by(address: str) -> list[str] | None:
+def _files_described_by(url: str) -> list[str] | None:
     """A product's metadata file stands for the product."""
-    path = Path(address).absolute()
-    if is_remote(address) or not path.is_file():
+    path = Path(url).absolute()
+    if is_remote(url) or not path.is_file():
         return None
     if SAFE_METADATA.search(path.name):
         return list_files(str(path.parent))
     if LANDSAT_METADATA.search(path.name):
         prefix = LANDSAT_METADATA.sub("", path.name)
         return sorted(str(file) for file in path.parent.iterdir() if file.name.startswith(prefix))
-    return _dimap_bands(address) or None
+    return _dimap_bands(url) or None
 
 
-def _dimap_bands(address: str) -> list[str]:
+def _dimap_bands(url: str) -> list[str]:
     """Those in the folder that SNAP writes beside a .dim file."""
-    if not (is_local(address) and address.endswith(".dim")):
+    if not (is_local(url) and url.endswith(".dim")):
         return []
-    return sorted(map(str, Path(address).absolute().with_suffix(".data").glob("*.img")))
+    return sorted(map(str, Path(url).absolute().with_suffix(".data").glob("*.img")))
 
 
 def local_neighbours(rasters: list[str]) -> list[str]:
     """Files beside the given ones, and at the root of a SAFE folder that they are in."""
-    folders = {Path(address).parent for address in rasters if not is_remote(address)}
+    folders = {Path(url).parent for url in rasters if not is_remote(url)}
     folders |= {up.parent for folder in folders for up in folder.parents if up.name == "GRANULE"}
     return [str(file) for folder in folders for file in folder.glob("*")]
 
 
-def is_imagery(address: str) -> bool:
-    return has_raster_format(address) and not NOT_IMAGERY.search(ZARR_ROOT.sub("", address))
+def is_imagery(url: str) -> bool:
+    return has_raster_format(url) and not NOT_IMAGERY.search(ZARR_ROOT.sub("", url))
 
 
-def has_raster_format(address: str) -> bool:
-    name = file_name(address).lower()
-    if ZARR_ROOT.search(address) or name.endswith(NETCDF_SUFFIXES):
-        return is_local(address)
+def has_raster_format(url: str) -> bool:
+    name = file_name(url).lower()
+    if ZARR_ROOT.search(url) or name.endswith(NETCDF_SUFFIXES):
+        return is_local(url)
     is_raster = name.endswith((*RASTER_SUFFIXES, *ENVI_SUFFIXES))
-    if not is_raster and is_local(address) and (name.endswith(".dat") or "." not in name):
-        is_raster = any(Path(f"{base}.hdr").is_file() for base in (address, address[:-4]))
+    if not is_raster and is_local(url) and (name.endswith(".dat") or "." not in name):
+        is_raster = any(Path(f"{base}.hdr").is_file() for base in (url, url[:-4]))
     return is_raster
 
 
-def _may_be_metadata(address: str) -> bool:
-    name = file_name(address)
+def _may_be_metadata(url: str) -> bool:
+    name = file_name(url)
     return not name.startswith(".") and bool(re.search(r"MT[DL][_.]|metadata|CLASSI|_udm", name))
 
 
@@ -230,16 +230,16 @@ def _is_instance(source: Any, module: str, name: str) -> bool:
     return module in sys.modules and isinstance(source, getattr(sys.modules[module], name))
 
 
-def _title(addresses: list[str]) -> str:
-    return shown(addresses[0]) + (f" (and {len(addresses) - 1} more)" if addresses[1:] else "")
+def _title(urls: list[str]) -> str:
+    return shown(urls[0]) + (f" (and {len(urls) - 1} more)" if urls[1:] else "")
 
 
-def stem_of(addresses: list[str]) -> str:
+def stem_of(urls: list[str]) -> str:
     """The file's or folder's name; for several files, what their names share, or their folder."""
-    first = addresses[0] if is_remote(addresses[0]) else os.path.abspath(addresses[0])  # noqa: PTH100
+    first = urls[0] if is_remote(urls[0]) else os.path.abspath(urls[0])  # noqa: PTH100
     first = ZARR_ROOT.sub("", first)
     name = file_name(first)
-    if len(addresses) == 1 and (Path(first).exists() or not re.search(r"[*?\[]", name)):
+    if len(urls) == 1 and (Path(first).exists() or not re.search(r"[*?\[]", name)):
         if SAFE_METADATA.search(name):
             name = Path(first).parent.name
         endings = r"(\.SAFE|_MTL|\.tar|\.zarr)?(\.[a-z]\w{1,6})?$"
@@ -248,7 +248,7 @@ def stem_of(addresses: list[str]) -> str:
                 r"\.(SAFE|zarr|data)$" if Path(first).is_dir() else endings, "", name, flags=re.I
             )
         )
-    names = [re.split(r"[*?\[]", file_name(address))[0] for address in addresses]
+    names = [re.split(r"[*?\[]", file_name(url))[0] for url in urls]
     shared = os.path.commonprefix(names)  # noqa: RUF071 (names, not paths)
     folder = file_name(shown(first).removesuffix(name))
     return safe_stem(re.sub(r"(^|[_\-. ])[^_\-. ]*$", "", shared) or folder)

@@ -66,7 +66,7 @@ def open_scene(source: Any, options: Options, coarsest: float, needs: Needs) -> 
             pieces.append(piece)
             findings += found
     if len(kinds) > 1:
-        raise SceneError(f"{name} mixes 8-bit pictures with reflectance. Map each kind apart.")
+        raise SceneError(f"{name} mixes 8-bit RGB images with reflectance. Map each kind apart.")
     return Scene(
         name,
         stem,
@@ -128,17 +128,15 @@ def _finest(product: Product, choice: BandChoice) -> Header:
 def _common_grid(name: str, grids: list[Grid], coarsest: float) -> Grid:
     """The first of the finest grids, grown to hold them all."""
     kinds = {(g.wkt, round(abs(g.transform.determinant) ** 0.5, 9)): g for g in reversed(grids)}
-    if not all(
-        math.isfinite(sum(g.ground_size)) and min(g.ground_size) > 0 for g in kinds.values()
-    ):
+    if not all(math.isfinite(sum(g.resolution)) and min(g.resolution) > 0 for g in kinds.values()):
         raise SceneError(
             f"{name} lies off the Earth in the CRS that it states. Assign the right one."
         )
-    finest = min(max(g.ground_size) for g in kinds.values())
-    base = next(g for g in grids if max(g.ground_size) < finest * 1.05)
-    if max(base.ground_size) > coarsest:
+    finest = min(max(g.resolution) for g in kinds.values())
+    base = next(g for g in grids if max(g.resolution) < finest * 1.05)
+    if max(base.resolution) > coarsest:
         raise SceneError(
-            f"{name} has pixels of {max(base.ground_size):,.0f} m, too coarse for the weights, "
+            f"{name} has pixels of {max(base.resolution):,.0f} m, too coarse for the weights, "
             f"which take up to {coarsest:.0f} m. Use a finer scene, or other --weights."
         )
     grid = base.part(Box.around([grid.footprint_in(base) for grid in grids]))
@@ -157,7 +155,7 @@ def _check_bands_meet(product: Product, choice: BandChoice) -> None:
 
 
 def _describe_grid(grid: Grid, headers: list[Header]) -> Finding:
-    height, width = grid.ground_size
+    height, width = grid.resolution
     reason = f"measured on the ellipsoid, in {grid.crs_title}"
     if headers[0].warped:
         reason += ", warped by its control points or RPCs"

@@ -96,7 +96,7 @@ class Piece:
                 return enlarged(partial(read, own), own, grid, box)
             return read(grid, box)
         except SceneError as error:
-            if is_remote(band.raster.address):  # a second run may succeed, and must not differ
+            if is_remote(band.raster.url):  # a second run may succeed, and must not differ
                 raise
             log.warning("Part of the scene is mapped without its %s band: %s", role, error)
             return np.nan

@@ -29,7 +29,7 @@ from rsmap.scene.sensors import (
     sentinel2_calibration,
 )
 
-PICTURE = Calibration(1 / 255)
+RGB_IMAGE = Calibration(1 / 255)
 DARK = 0.09
 """Nearly every scene has pixels darker than this in some band; shifted Sentinel-2 has none."""
 NO_OFFSET = re.compile(rf"MSIL\w+_N0[0-3]\d\d_|{HLS.pattern}|ga_s2")
@@ -42,7 +42,7 @@ class Radiometry:
     calibrations: dict[str, Calibration]
     finding: Finding
     units: Units
-    """A picture's values are display brightness from 0 to 1."""
+    """An 8-bit RGB image's values are display brightness from 0 to 1."""
 
 
 def choose_radiometry(
@@ -71,23 +71,23 @@ def choose_radiometry(
         found, reason = _from_pixels(first, first.bands[places[0]], pooled, choice.sensor, options)
         for index in silent:
             stated[index] = [found] * len(roles), reason
-            if found is not PICTURE:
+            if found is not RGB_IMAGE:
                 _check_no_offset(tiles[index], samples[index], found, options)
 
     decided = []
     for tile, pixels, (calibrations, reason) in zip(tiles, samples, stated, strict=True):
-        is_picture = calibrations[0] is PICTURE
-        value = "8-bit picture"
-        if not is_picture:
+        is_rgb_image = calibrations[0] is RGB_IMAGE
+        value = "8-bit RGB image"
+        if not is_rgb_image:
             if options.offset is not None:
                 calibrations = [Calibration(c.scale, options.offset) for c in calibrations]
                 reason += ", and --offset"
             _check_plausible(tile, pixels, calibrations, reason)
             value = "reflectance = " + "; ".join(dict.fromkeys(map(str, calibrations[:3])))
         scalings = dict(zip(roles, calibrations, strict=True))
-        if not is_picture and options.offset is None:
+        if not is_rgb_image and options.offset is None:
             _check_unstated_offset(tile, choice, dict(zip(roles, pixels, strict=True)), scalings)
-        units: Units = "picture" if is_picture else "reflectance"
+        units: Units = "8-bit" if is_rgb_image else "reflectance"
         decided.append(Radiometry(scalings, Finding("scaling", value, reason), units))
     return decided
 
@@ -166,11 +166,11 @@ def _is_8_bit(pixels: np.ndarray) -> bool:
 def _from_pixels(
     product: Product, red: Band, pixels: np.ndarray, sensor: str | None, options: Options
 ) -> tuple[Calibration, str]:
-    size = max(red.raster.header.grid.ground_size)
+    size = max(red.raster.header.grid.resolution)
     is_8_bit = red.header.dtype == "uint8" or _is_8_bit(pixels)
     is_landsat = (sensor or "").startswith("landsat")
     if is_8_bit and not is_landsat:
-        return PICTURE, "values from 0 to 255"
+        return RGB_IMAGE, "values from 0 to 255"
     if not pixels.size:
         return TEN_THOUSANDTHS, "a scene with no data"
     dark = np.percentile(pixels, 1, axis=1)
@@ -261,7 +261,7 @@ def _check_unstated_offset(
     red, band = calibrations["red"], product.bands[choice.roles["red"]]
     header = band.raster.header
     may_be_sentinel2 = choice.sensor == "sentinel2" or (
-        choice.sensor is None and max(header.grid.ground_size) > SATELLITE_SIZES[0]
+        choice.sensor is None and max(header.grid.resolution) > SATELLITE_SIZES[0]
     )
     never_had_one = (
         product.offset_claim == "never"

@@ -66,7 +66,7 @@ class Header:
 
 
 class Raster(ABC):
-    address = ""
+    url = ""
     name: str
     """Safe to print: it has no secret in it."""
 

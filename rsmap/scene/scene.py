@@ -37,8 +37,8 @@ class Scene:
         return all(band.name for band in self.pieces[0].bands.values())
 
     @property
-    def is_picture(self) -> bool:
-        return self.units == "picture"
+    def is_rgb_image(self) -> bool:
+        return self.units == "8-bit"
 
     @cached_property
     def _boxes(self) -> np.ndarray:

@@ -18,10 +18,10 @@ DIMAP_TAG = 65000
 
 def add_dimap(product: Product) -> None:
     """Add what SNAP says of a local product, if SNAP wrote it."""
-    address = product.main_band.raster.address
-    if not is_local(address):
+    url = product.main_band.raster.url
+    if not is_local(url):
         return
-    path = Path(address)
+    path = Path(url)
     try:
         if path.parent.suffix == ".data" and (dim := path.parent.with_suffix(".dim")).is_file():
             _describe(product, dim.read_bytes(), dim.name)

@@ -37,37 +37,37 @@ class PackedItem:
     """An Item that waits its turn, compressed: a search finds thousands."""
 
     content: bytes
-    address: str
+    url: str
     name: str
     stem: str
 
     @classmethod
-    def of(cls, item: dict[str, Any], address: str, name: str, stem: str) -> Self:
-        return cls(zlib.compress(json.dumps(item).encode()), address, name, stem)
+    def of(cls, item: dict[str, Any], url: str, name: str, stem: str) -> Self:
+        return cls(zlib.compress(json.dumps(item).encode()), url, name, stem)
 
     def product(self) -> Product:
-        return item_product(json.loads(zlib.decompress(self.content)), self.address, self.name)
+        return item_product(json.loads(zlib.decompress(self.content)), self.url, self.name)
 
 
-def read_item(address: str) -> Product:
+def read_item(url: str) -> Product:
     try:
-        item = json.loads(read_bytes(address))
+        item = json.loads(read_bytes(url))
     except ValueError as error:
-        raise SceneError(f"{shown(address)} is not JSON, so not a STAC Item.") from error
-    return item_product(item, address)
+        raise SceneError(f"{shown(url)} is not JSON, so not a STAC Item.") from error
+    return item_product(item, url)
 
 
-def item_product(item: Any, address: str = "", name: str = "") -> Product:
-    name = name or shown(address) or "the STAC Item"
+def item_product(item: Any, url: str = "", name: str = "") -> Product:
+    name = name or shown(url) or "the STAC Item"
     try:
-        return _product(item, address, name)
+        return _product(item, url, name)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise SceneError(
             f"{name} is not a STAC Item with assets ({error!r}). Of a catalogue, give one Item."
         ) from error
 
 
-def _product(item: dict[str, Any], address: str, name: str) -> Product:
+def _product(item: dict[str, Any], url: str, name: str) -> Product:
     properties = item["properties"]
     baseline = properties.get("s2:processing_baseline") or (
         properties.get("processing:version")
@@ -85,7 +85,7 @@ def _product(item: dict[str, Any], address: str, name: str) -> Product:
     folders = {f for asset in data.values() for f in PRODUCT_FOLDER.findall(shown(asset["href"]))}
     lines = properties.get("platform"), f"{item['id']} {item.get('collection') or ''}"
     clues = "\n".join([*filter(None, lines), " ".join([*sorted(folders), *names])])
-    bands = _bands(data, address, sensor_named_in(clues))
+    bands = _bands(data, url, sensor_named_in(clues))
     if not bands:
         raise SceneError(f"{name} has no GeoTIFF or JPEG 2000 asset.")
     if by_baseline and data is not rasters:
@@ -101,7 +101,7 @@ def _product(item: dict[str, Any], address: str, name: str) -> Product:
     )
 
 
-def _bands(assets: dict[str, Any], address: str, sensor: str | None) -> list[Band]:
+def _bands(assets: dict[str, Any], url: str, sensor: str | None) -> list[Band]:
     """Where a band is offered twice, the finer one wins, and then the GeoTIFF."""
 
     def meaning(name: str | None) -> str:
@@ -111,7 +111,7 @@ def _bands(assets: dict[str, Any], address: str, sensor: str | None) -> list[Ban
     alone = {meaning(_band_name(key, listed)) for key, listed in fields.items() if len(listed) < 2}
     bands: dict[str, Band] = {}
     for key in sorted(assets, key=lambda key: _preference(key, assets[key])):
-        raster, listed = FileRaster(resolve(assets[key]["href"], address)), fields[key]
+        raster, listed = FileRaster(resolve(assets[key]["href"], url)), fields[key]
         if len(listed) < 2 and len(assets) > 1:  # its file is not opened unless the band is used
             found = [_described(Band(raster, 0, _band_name(key, listed)), next(iter(listed), {}))]
         elif len(assets) > 1 and {meaning(_band_name("", [f])) for f in listed} <= alone:
@@ -178,11 +178,11 @@ def _band_fields(asset: dict[str, Any]) -> list[dict[str, Any]]:
     return [{key.rpartition(":")[2]: value for key, value in fields.items()} for fields in merged]
 
 
-def resolve(href: str, item_address: str) -> str:
+def resolve(href: str, item_url: str) -> str:
     if is_remote(href):
         return href
-    if item_address.startswith("s3://"):
-        return "s3" + urljoin("http" + item_address[2:], href)[4:]
-    if is_remote(item_address):
-        return urljoin(item_address, href)
-    return os.path.normpath(Path(item_address).parent / href.removeprefix("file://"))
+    if item_url.startswith("s3://"):
+        return "s3" + urljoin("http" + item_url[2:], href)[4:]
+    if is_remote(item_url):
+        return urljoin(item_url, href)
+    return os.path.normpath(Path(item_url).parent / href.removeprefix("file://"))

@@ -87,7 +87,7 @@ def place(name: str, geometries: Any, crs: Any, grid: Grid) -> tuple[np.ndarray,
     west, south, east, north = to_scene.transform_bounds(
         x.min(), y.min(), x.max(), y.max(), direction="INVERSE"
     )
-    is_vast = max(np.multiply(grid.box.shape, grid.ground_size)) > CONTINENT
+    is_vast = max(np.multiply(grid.box.shape, grid.resolution)) > CONTINENT
     if is_vast and pyproj.CRS(crs).is_projected:  # which fails far from its own ground in turn
         west, south, east, north = np.add(shapely.total_bounds(geometries), (-1, -1, 1, 1))
     if not np.isfinite([west, south, east, north]).all():

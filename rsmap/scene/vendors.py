@@ -24,10 +24,10 @@ FLAG_FILES = {
 }
 
 
-def add_metadata(product: Product, address: str, neighbours: list[str]) -> None:
-    """Add what the files beside a product say. `address` is one of its bands."""
-    name = file_name(address)
-    folder = address.removesuffix(name)
+def add_metadata(product: Product, url: str, neighbours: list[str]) -> None:
+    """Add what the files beside a product say. `url` is one of its bands."""
+    name = file_name(url)
+    folder = url.removesuffix(name)
     safe_root = re.split(r"GRANULE[/\\]", folder)[0]
     planet_id = name.partition("_3B_")[0] + "_3B_"
     for other in neighbours:
@@ -57,23 +57,23 @@ def add_metadata(product: Product, address: str, neighbours: list[str]) -> None:
                 product.flags = [Band(raster, index, flag) for index, flag in flags.items()]
 
 
-def _read_safe(product: Product, address: str) -> None:
+def _read_safe(product: Product, url: str) -> None:
     product.clues = f"Sentinel-2\n{product.clues}"
-    if product.in_one_file:  # the true-colour picture, which has a scaling of its own
+    if product.in_one_file:  # the true-colour image, which has a scaling of its own
         return
-    elements = ElementTree.fromstring(read_bytes(address)).iter()
+    elements = ElementTree.fromstring(read_bytes(url)).iter()
     # The offset is listed for each band, and is the same for all.
     tags = {e.tag.rpartition("}")[2]: e.text.strip() for e in elements if e.text}
     calibration = sentinel2_calibration(tags, complete=True)
     if calibration is None:
         raise ValueError("no processing baseline")
-    _calibrate(product, address, [calibration] * len(product.bands))
+    _calibrate(product, url, [calibration] * len(product.bands))
     if "PRODUCT_START_TIME" in tags:
         product.acquired = datetime.fromisoformat(tags["PRODUCT_START_TIME"])
 
 
-def _read_landsat(product: Product, address: str) -> None:
-    pairs = re.findall(r'(\w+)\s*=\s*"?([^"\r\n]*)', read_bytes(address).decode("latin-1"))
+def _read_landsat(product: Product, url: str) -> None:
+    pairs = re.findall(r'(\w+)\s*=\s*"?([^"\r\n]*)', read_bytes(url).decode("latin-1"))
     fields = dict(reversed(pairs))  # a Level-2 file goes on to describe its Level-1 source
     product.clues = f"{fields.get('SPACECRAFT_ID', '')}\n{product.clues}"
     if fields.get("SENSOR_ID") == "MSS":
@@ -89,27 +89,27 @@ def _read_landsat(product: Product, address: str) -> None:
         gain, bias = (float(fields[f"REFLECTANCE_{k}_BAND_{number}"]) for k in ("MULT", "ADD"))
         return Calibration(gain / sun, bias / sun)
 
-    _calibrate(product, address, [calibration(band) for band in product.bands])
+    _calibrate(product, url, [calibration(band) for band in product.bands])
     if "DATE_ACQUIRED" in fields:
         time = fields.get("SCENE_CENTER_TIME", "00:00:00")[:8]
         acquired = datetime.fromisoformat(f"{fields['DATE_ACQUIRED']}T{time}")
         product.acquired = acquired.replace(tzinfo=UTC)
 
 
-def _read_planet(product: Product, address: str, image_name: str) -> None:
+def _read_planet(product: Product, url: str, image_name: str) -> None:
     if "AnalyticMS" not in image_name or "_SR" in image_name or "_toar" in image_name:
         return  # the coefficients are for radiance alone
-    root = ElementTree.fromstring(read_bytes(address))
+    root = ElementTree.fromstring(read_bytes(url))
     gains = [float(e.text or "") for e in root.iterfind(".//{*}reflectanceCoefficient")]
     if len(gains) == len(product.bands):
-        _calibrate(product, address, [Calibration(gain) for gain in gains])
+        _calibrate(product, url, [Calibration(gain) for gain in gains])
 
 
-def _calibrate(product: Product, address: str, calibrations: list[Calibration | None]) -> None:
+def _calibrate(product: Product, url: str, calibrations: list[Calibration | None]) -> None:
     header = product.main_band.header
     if header.calibration or header.dtype.startswith("float"):
         return  # made from the product by other software, and saved beside it
     pairs = zip(product.bands, calibrations, strict=True)
     product.bands = [replace(band, given_calibration=calibration) for band, calibration in pairs]
-    product.calibrated_by = file_name(address)
+    product.calibrated_by = file_name(url)
     product.original = product.main_band.raster.name.lower().endswith(".jp2")

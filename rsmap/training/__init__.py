@@ -1,1 +1,1 @@
-"""Making weights: recipes, class folders, mosaics and the training loop."""
+"""Making weights: recipes, class folders, augmentation and the training loop."""

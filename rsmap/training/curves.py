@@ -1,4 +1,4 @@
-"""A run's loss, learning rate and validation scores, as a table and a picture."""
+"""A run's loss, learning rate and validation scores, as a table and a chart."""
 
 from pathlib import Path
 
@@ -18,13 +18,13 @@ def curve_paths(weights: Path) -> tuple[Path, Path]:
 
 
 def check_curves_free(weights: Path, overwrite: bool) -> None:
-    table, picture = curve_paths(weights)
+    table, chart = curve_paths(weights)
     check_free(table, starts_with(",".join(COLUMNS) + "\n"), overwrite)
-    check_free(picture, is_figure, overwrite)
+    check_free(chart, is_figure, overwrite)
 
 
 def write_curves(history: list[dict[str, float]], weights: Path) -> None:
-    table, picture = curve_paths(weights)
+    table, chart = curve_paths(weights)
     rows = [{"step": step, **row} for step, row in enumerate(history, 1)]
     with replacing(table) as path:
         write_records(path, COLUMNS, rows)
@@ -44,5 +44,5 @@ def write_curves(history: list[dict[str, float]], weights: Path) -> None:
         figure.axes, ("Loss", "Validation accuracy", "Learning rate"), strict=True
     ):
         axes.set(title=title, xlabel="step")
-    with replacing(picture) as path:
+    with replacing(chart) as path:
         figure.savefig(path, dpi=FIGURE_DPI)

@@ -10,7 +10,7 @@ from scipy import ndimage
 from torch.utils.data import Dataset
 
 from rsmap.core.choices import CELL, CELLS, CHIP
-from rsmap.training import disturb, shapes
+from rsmap.training import augment_chips, shapes
 from rsmap.training.labelled_chip import Sample
 from rsmap.training.patches import UNLABELLED, Patch, crop, faded
 from rsmap.training.recipe import Recipe
@@ -31,10 +31,10 @@ class Canvas(NamedTuple):
     """Numbers each piece, so that the cuts between them can be found."""
 
 
-class Mosaics(Dataset[Sample]):
-    """Mosaic number `index` is always the same one, so a run resumes exactly.
+class PastedChips(Dataset[Sample]):
+    """Chip number `index` is always the same one, so a run resumes exactly.
 
-    A run that goes on from earlier ones takes another `series`, so that it sees new mosaics.
+    A run that goes on from earlier ones takes another `series`, so that it sees new chips.
     """
 
     def __init__(
@@ -58,8 +58,8 @@ class Mosaics(Dataset[Sample]):
 
     def __getitem__(self, index: int) -> Sample:
         rng = np.random.default_rng([self.recipe.seed, index, self.series])
-        disturbance = self.recipe.disturbance
-        cloudy = rng.random() < disturbance.cloud
+        augmentation = self.recipe.disturbance
+        cloudy = rng.random() < augmentation.cloud
         if rng.random() < self.recipe.mosaic.whole:
             image, labels = self._whole(rng)
             squares = _no_squares()
@@ -67,29 +67,31 @@ class Mosaics(Dataset[Sample]):
             image, labels, _ = canvas = self._pieces(rng)
             squares = self._paste_squares(rng, canvas, allow_partial=not cloudy)
         water = np.isin(labels, self.water)[..., None]
-        if water.any() and rng.random() < disturbance.rough_water:
-            image += disturb.rough_water(rng, image.shape) * water
-        if water.any() and rng.random() < disturbance.peat:
-            image += disturb.peat(rng, image) * water
-        if water.any() and rng.random() < disturbance.shallows:
-            image += disturb.shallows(rng, image.shape) * water
-        if rng.random() < disturbance.season:
+        if water.any() and rng.random() < augmentation.rough_water:
+            image += augment_chips.rough_water(rng, image.shape) * water
+        if water.any() and rng.random() < augmentation.peat:
+            image += augment_chips.peat(rng, image) * water
+        if water.any() and rng.random() < augmentation.shallows:
+            image += augment_chips.shallows(rng, image.shape) * water
+        if rng.random() < augmentation.season:
             hazy = self.recipe.scaling is not None and self.recipe.scaling.white is not None
-            image += disturb.withering(rng, image, hazy) * ~water
-        for name, share in disturbance.leafless.items():
+            image += augment_chips.withering(rng, image, hazy) * ~water
+        for name, share in augmentation.leafless.items():
             if rng.random() < share:
-                bare = disturb.leafless(rng, image)
-                trees = disturb.garden_trees(rng, image) * self._among(labels, disturbance.gardens)
+                bare = augment_chips.leafless(rng, image)
+                trees = augment_chips.garden_trees(rng, image) * self._among(
+                    labels, augmentation.gardens
+                )
                 image += (bare - image) * np.maximum(trees, self._among(labels, [name]))[..., None]
-        if rng.random() < disturbance.shadow:
-            image *= disturb.shade(rng)
+        if rng.random() < augmentation.shadow:
+            image *= augment_chips.shade(rng)
         if cloudy:
-            image, opacity = disturb.add_cloud(rng, image)
+            image, opacity = augment_chips.add_cloud(rng, image)
             labels[opacity > THIN_CLOUD] = UNLABELLED
             labels[opacity > THICK_CLOUD] = self.outputs - 1
         one_hot = labels == np.arange(self.outputs)[:, None, None]
         shares = one_hot.reshape(-1, CELLS, CELL, CELLS, CELL).mean((2, 4), dtype=np.float32)
-        image = disturb.through_sensor(rng, image, disturbance)
+        image = augment_chips.through_sensor(rng, image, augmentation)
         return Sample(np.ascontiguousarray(image.transpose(2, 0, 1)), shares, squares)
 
     def _among(self, labels: np.ndarray, names: Sequence[str]) -> np.ndarray:

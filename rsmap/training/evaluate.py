@@ -118,7 +118,7 @@ def summarise(runs: Sequence[Evaluation]) -> dict[str, Any]:
 
 
 def write_evaluation(runs: Sequence[Evaluation], summary: dict[str, Any], folder: Path) -> None:
-    metrics, table, picture, predictions = (folder / name for name in FILES)
+    metrics, table, chart, predictions = (folder / name for name in FILES)
     overall = {key: value for key, value in summary.items() if key.startswith("overall")}
     rows = [
         *summary["classes"],
@@ -128,7 +128,7 @@ def write_evaluation(runs: Sequence[Evaluation], summary: dict[str, Any], folder
     names = runs[0].names
     confusion = Confusion(names, np.array(summary["confusion"]))
     confusion.write(table)
-    confusion.draw(picture)
+    confusion.draw(chart)
     found = [
         (
             str(run.network.weights.path),

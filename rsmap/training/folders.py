@@ -27,8 +27,8 @@ PART_WORDS: dict[Part, str] = {
     "test": "test(ing)?|eval",
 }
 HIDDEN = ".", "__MACOSX"
-OWN_PICTURES = {"confusion.png", "grad_cam.png", "features.png"}
-OTHER_PICTURES = {".heic", ".avif", ".img", ".npy"}
+OWN_FIGURES = {"confusion.png", "grad_cam.png", "features.png"}
+UNREAD_SUFFIXES = {".heic", ".avif", ".img", ".npy"}
 MOST_NAMESAKES = 0.1
 
 
@@ -106,8 +106,8 @@ def _subfolders(root: Path) -> Folders:
             for path in folder.rglob("*")
             if not any(part.startswith(HIDDEN) for part in path.parts[len(root.parts) :])
         ]
-        images = [f for f in files if f.suffix.lower() in SUFFIXES and f.name not in OWN_PICTURES]
-        if unread := [file for file in files if file.suffix.lower() in OTHER_PICTURES]:
+        images = [f for f in files if f.suffix.lower() in SUFFIXES and f.name not in OWN_FIGURES]
+        if unread := [file for file in files if file.suffix.lower() in UNREAD_SUFFIXES]:
             raise TrainingError(f"Cannot read the image {unread[0]}. Convert it to PNG or TIFF.")
         if images:
             folders[folder.name] = sorted(images)

@@ -1,4 +1,4 @@
-"""Fitting a new chip head to a pretrained trunk's features, before any other weight moves.
+"""Fitting a new chip head to a pretrained backbone's features, before any other weight moves.
 
 One pass without gradients finds the head that several epochs would, and the first steps then do
 not bend good features to suit a random head (Kumar and others, 2022).

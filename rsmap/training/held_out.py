@@ -42,7 +42,7 @@ def reader_for(
         stale = ["ground_size", *["scale", "offset"] * (own.calibrations is not None)]
         data = data.model_copy(update=dict.fromkeys(stale + ["bands"] * bool(own.names)))
     data = data.model_copy(update=given)
-    survey, size = Survey.of(paths, data), info.ground_size
+    survey, size = Survey.of(paths, data), info.resolution
     if survey.units == info.scaling.units and set(info.bands) <= set(survey.bands):
         pixels = survey.pixels[[survey.bands.index(band) for band in info.bands]]
         if cause := misfit(pixels, info.bands, info.scaling, strict=False):
@@ -51,7 +51,7 @@ def reader_for(
             )
     if info.head == "chip":
         size *= (recipe.augment.test_size if recipe else CHIP) / survey.side
-    return Reader(info.bands, info.scaling, data, info.ground_size, size)
+    return Reader(info.bands, info.scaling, data, info.resolution, size)
 
 
 def held_out(data: Path, weights: Weights, split: SplitName, given: dict[str, Any]) -> HeldOut:

@@ -29,12 +29,16 @@ class Stored:
     calibrations: np.ndarray | None = None
     """(bands, 2): the scale and offset to reflectance, where the file states them."""
     nodata: float | None = None
-    ground_size: float | None = None
+    resolution: float | None = None
 
 
 def read_image(path: Path) -> Stored:
     try:
-        return _read_raster(path) if path.suffix.lower() in RASTER_SUFFIXES else _read_picture(path)
+        return (
+            _read_raster(path)
+            if path.suffix.lower() in RASTER_SUFFIXES
+            else _read_with_pillow(path)
+        )
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         cause = str(error.__cause__ or error).rstrip(".")
         raise TrainingError(f"Cannot read the image {path}: {cause}. Mend or remove it.") from error
@@ -48,7 +52,7 @@ def _check_size(path: Path, *sides: int) -> None:
         )
 
 
-def _read_picture(path: Path) -> Stored:
+def _read_with_pillow(path: Path) -> Stored:
     with Image.open(path) as image:
         _check_size(path, *image.size)
         if image.format == "PNG" and ";16" in str(image.tile[0].args):  # Pillow would drop 8 bits
@@ -69,7 +73,7 @@ def _read_raster(path: Path) -> Stored:
     with file:
         _check_size(path, *file.shape)
         colours = [colour.name for colour in file.colorinterp]
-        values = _read_picture(path).values if colours[0] == "palette" else file.read()
+        values = _read_with_pillow(path).values if colours[0] == "palette" else file.read()
         # Near infrared is often tagged as alpha too, and has other values than these.
         if colours[-1] == "alpha" and np.isin(values[-1], (0, 255, 65535)).mean() > 0.8:
             values = values[:-1]
@@ -80,7 +84,7 @@ def _read_raster(path: Path) -> Stored:
         size = None
         if file.crs and not file.transform.is_identity:
             grid = Grid(file.crs.to_wkt(), file.transform, *file.shape)
-            size = float(np.prod(grid.ground_size) ** 0.5)
+            size = float(np.prod(grid.resolution) ** 0.5)
         stated = (calibrations != (1, 0)).any()
         return Stored(
             values, names if all(names) else (), calibrations if stated else None, file.nodata, size

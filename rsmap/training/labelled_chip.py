@@ -22,7 +22,7 @@ class Sample(NamedTuple):
 
 
 class ReadyMade:
-    """For a course whose datasets hold finished samples."""
+    """For a plan whose datasets hold finished samples."""
 
     def on_device(self, batch: Sequence[Tensor], device: torch.device, training: bool) -> Batch:
         image, shares, squares = batch

@@ -13,10 +13,10 @@ from rsmap.models.weights.info import WeightsInfo
 from rsmap.runtime import Network
 from rsmap.runtime.devices import choose_device
 from rsmap.training.curves import write_curves
+from rsmap.training.folder_plan import Plan, plan_training
 from rsmap.training.head import fit_head
 from rsmap.training.int8_layers import RANGE_CHIPS, int8_tensors
 from rsmap.training.lora import trained_tensors
-from rsmap.training.plan import Plan, plan_training
 from rsmap.training.recipe import Recipe
 from rsmap.training.run import Run
 from rsmap.training.segmentation.plan import SegmentationPlan, plan_segmentation
@@ -56,7 +56,7 @@ def train(
         log.info("Going on from step %d of %s.", run.steps_done, checkpoint)
     elif start:
         run.start_from(start)
-    elif isinstance(plan, Plan) and recipe.schedule.fit_head_first and plan.info.trunk:
+    elif isinstance(plan, Plan) and recipe.schedule.fit_head_first and plan.info.backbone:
         fit_head(run, plan.training_images(), partial(progress, "Fitting the head"))
     run.save(checkpoint)  # an output that cannot be written fails now, not hours from now
 

@@ -1,10 +1,10 @@
-"""Fine-tuning a trunk by low-rank updates, so that a weights file holds only the difference."""
+"""Fine-tuning a backbone by LoRA updates, so that a weights file holds only the difference."""
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rsmap.models.weights.file import LOW_RANK_DOWN, LOW_RANK_UP
+from rsmap.models.weights.file import LORA_DOWN, LORA_UP
 
 
 class UpdatedLinear(nn.Module):
@@ -35,8 +35,8 @@ def trained_tensors(network: nn.Module) -> dict[str, np.ndarray]:
     for name, module in network.named_modules():
         if isinstance(module, UpdatedLinear):
             del tensors[f"{name}.weight"]
-            tensors[f"{name}.weight{LOW_RANK_UP}"] = tensors.pop(f"{name}.up")
-            tensors[f"{name}.weight{LOW_RANK_DOWN}"] = tensors.pop(f"{name}.down")
+            tensors[f"{name}.weight{LORA_UP}"] = tensors.pop(f"{name}.up")
+            tensors[f"{name}.weight{LORA_DOWN}"] = tensors.pop(f"{name}.down")
     return {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
 
 
@@ -44,6 +44,6 @@ def load_trained(network: nn.Module, tensors: dict[str, np.ndarray]) -> None:
     """The reverse of `trained_tensors`."""
     state = {}
     for name, array in tensors.items():
-        own = name.replace(f"weight{LOW_RANK_UP}", "up").replace(f"weight{LOW_RANK_DOWN}", "down")
+        own = name.replace(f"weight{LORA_UP}", "up").replace(f"weight{LORA_DOWN}", "down")
         state[own] = torch.from_numpy(array)
     network.load_state_dict(state, strict=False)

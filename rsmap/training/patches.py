@@ -1,4 +1,4 @@
-"""The labelled images that mosaics are cut from."""
+"""The labelled images that cut-and-paste chips are cut from."""
 
 from typing import NamedTuple
 

@@ -26,7 +26,7 @@ class Bands(NamedTuple):
     units: Units
     values: np.ndarray
     """(bands, rows, columns) of float32, and NaN where there is no data."""
-    ground_size: float | None
+    resolution: float | None
 
     def __str__(self) -> str:
         return f"the bands {', '.join(self.names)} ({self.units})"
@@ -51,11 +51,11 @@ def read_bands(path: Path, data: Data) -> Bands:
         values += stated[:, 1:, None] if data.offset is None else data.offset
     elif is_8_bit and set(RGB) <= set(places) <= {*RGB, "nir"}:
         values /= 255
-        units = "picture"
+        units = "8-bit"
     else:
         values += data.offset or 0
         units = "numbers"
-    return Bands(tuple(places), units, values, data.ground_size or stored.ground_size)
+    return Bands(tuple(places), units, values, data.ground_size or stored.resolution)
 
 
 def options_to_remember(path: Path, data: Data) -> ReadWith | None:
@@ -93,9 +93,9 @@ def _places(path: Path, stored: Stored, data: Data) -> dict[str, int]:
         listing = Listing(str(path), stored.names or ("",) * count)
         if places := named_places(listing, data.bands, data.sensor):
             return {name: places[name] for name in (*RGB, *places) if name in places}
-    is_picture = stored.names == RGB or (stored.values.dtype == np.uint8 and count in (3, 4))
+    is_rgb_image = stored.names == RGB or (stored.values.dtype == np.uint8 and count in (3, 4))
     return dict(
-        zip((*RGB, "nir") if is_picture else unnamed_bands(count), range(count), strict=False)
+        zip((*RGB, "nir") if is_rgb_image else unnamed_bands(count), range(count), strict=False)
     )
 
 
@@ -104,7 +104,7 @@ class Reader:
     bands: tuple[str, ...]
     scaling: Scaling
     data: Data
-    ground_size: float
+    resolution: float
     """Metres in a pixel of what is returned."""
     unstated_size: float
     """Metres in a pixel of an image that says nothing of its own."""
@@ -113,14 +113,14 @@ class Reader:
         """(rows, columns, bands) grey levels, resized by the kernels that mapping uses."""
         found = read_bands(path, self.data)
         scaling = self.scaling
-        if found.units == "picture" and scaling.white:  # grey levels already, as EuroSAT's are
+        if found.units == "8-bit" and scaling.white:  # grey levels already, as EuroSAT's are
             scaling = scaling.model_copy(update={"white": None})
         if found.units != scaling.units or not set(self.bands) <= set(found.names):
             raise TrainingError(
                 f"{path} has {found}, and the weights take {', '.join(self.bands)} "
                 f"({scaling.units})."
             )
-        zoom = (found.ground_size or self.unstated_size) / self.ground_size
+        zoom = (found.resolution or self.unstated_size) / self.resolution
         size = [max(1, round(side * zoom)) for side in found.values.shape[:0:-1]]
         planes = []
         for band, name in enumerate(self.bands):
@@ -150,7 +150,7 @@ class Survey:
     units: Units
     side: float
     """Of the median image, in pixels."""
-    ground_size: float | None
+    resolution: float | None
     extent: float | None
     """The side of the median image, in metres."""
     pixels: np.ndarray
@@ -167,7 +167,7 @@ class Survey:
             pixels = found.values.reshape(len(found.names), -1)
             step = max(1, pixels.shape[1] * len(paths) // SAMPLE_PIXELS) | 1
             sample = pixels[:, ::step][[found.names.index(name) for name in first.names]]
-            return pixels.shape[1] ** 0.5, found.ground_size or np.nan, sample
+            return pixels.shape[1] ** 0.5, found.resolution or np.nan, sample
 
         with ThreadPoolExecutor() as pool:
             sides, sizes, samples = zip(*pool.map(measure, paths), strict=True)
@@ -183,7 +183,7 @@ class Survey:
         )
 
     def scaling(self) -> Scaling:
-        if (self.bands, self.units) == (RGB, "picture"):
+        if (self.bands, self.units) == (RGB, "8-bit"):
             return IMAGENET
         if not self.pixels.size:
             raise TrainingError("The training images hold only nodata.")

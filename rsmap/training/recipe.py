@@ -77,7 +77,7 @@ class Augment(Strict):
     """Outside training, images are resized to this and their middle is cut out."""
 
 
-class Disturbance(Strict):
+class ChipAugmentation(Strict):
     """The share of training chips that get each of the things that real scenes have."""
 
     light: Share = 0.0
@@ -102,14 +102,14 @@ class Disturbance(Strict):
 
 
 class Layout(Strict):
-    """How patches are put together into a mosaic."""
+    """How patches are put together into a cut-and-paste chip."""
 
     ground_size: PositiveFloat | None = None
     """Metres in a pixel of the network, where that is not the images' own size."""
     zoom: float = Field(default=1.0, ge=1, le=2)
     """The most that a piece is enlarged or shrunk."""
     channels: NonNegativeInt = 0
-    """The most ribbons of water that are laid over a mosaic."""
+    """The most ribbons of water that are laid over a chip."""
     roads: dict[str, PositiveInt] = Field(default_factory=dict)
     """The same for ribbons in the colour of these classes, so that a ribbon need not be water."""
     plain: dict[str, Share] = Field(default_factory=dict)
@@ -119,7 +119,7 @@ class Layout(Strict):
     """The share of chips that are all one class, and most of them water. Without those, a chip
     with no edge in it looks overcast."""
     soft_edges: Share = 0.0
-    """The share of mosaics whose cuts are blurred, as a sensor blurs real edges."""
+    """The share of chips whose cuts are blurred, as a sensor blurs real edges."""
     large_classes: dict[str, PositiveFloat] = Field(default_factory=dict)
     """Each class's odds of filling a large piece, where they are not 1."""
     small_pieces: NonNegativeInt = 0
@@ -191,11 +191,11 @@ class Schedule(Strict):
     label_smoothing: Share = 0.0
     spline_l1: NonNegativeFloat = 0.0
     low_rank: NonNegativeInt = 16
-    """Rank of the updates to the trunk's matrices; 0 trains the matrices themselves."""
+    """Rank of the updates to the backbone's matrices; 0 trains the matrices themselves."""
     fit_head_first: bool = False
     validation_chips: PositiveInt = 128
     validations: PositiveInt = 5
-    """How often a run on mosaics, which has no epochs, is validated."""
+    """How often a run on cut-and-paste chips, which has no epochs, is validated."""
     compile: bool = False
 
 
@@ -225,7 +225,7 @@ class Recipe(Strict):
     classes: tuple[RecipeClass, ...] = Field(default=(), max_length=MAX_CLASSES)
     augment: Augment = Augment()
     mosaic: Layout = Layout()
-    disturbance: Disturbance = Disturbance()
+    disturbance: ChipAugmentation = ChipAugmentation()
     pasting: Pasting = Pasting()
     sensing: Sensing = Sensing()
     schedule: Schedule
@@ -239,7 +239,10 @@ class Recipe(Strict):
         for_chips = schedule.epochs or schedule.fit_head_first or self.augment != Augment()
         if self.head != "chip" and for_chips:
             raise ValueError('epochs, fit_head_first and [augment]: they need head = "chip"')
-        if self.head != "dense" and (self.mosaic, self.disturbance) != (Layout(), Disturbance()):
+        if self.head != "dense" and (self.mosaic, self.disturbance) != (
+            Layout(),
+            ChipAugmentation(),
+        ):
             raise ValueError('[mosaic] and [disturbance]: they need head = "dense"')
         for_pixels = (self.chip, self.pasting, self.sensing) != (CHIP, Pasting(), Sensing())
         if self.head != "pixel" and for_pixels:
@@ -294,7 +297,7 @@ def read_recipe(path: Path | None, changes: dict[str, Any] | None = None) -> Rec
         return Recipe.model_validate(_merged(_read_extended(path), changes))
     except ValidationError as error:
         what = "The options are" if path.parent == DEFAULTS else f"The recipe {path} is"
-        raise TrainingError(f"{what} faulty at {first_problem(error)}.") from error
+        raise TrainingError(f"{what} invalid at {first_problem(error)}.") from error
 
 
 def _read_extended(path: Path, seen: tuple[Path, ...] = ()) -> dict[str, Any]:

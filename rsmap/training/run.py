@@ -16,7 +16,7 @@ from torch.utils.data import Dataset
 from rsmap.core.choices import TrainingPrecision
 from rsmap.core.errors import TrainingError
 from rsmap.io.publish import replacing
-from rsmap.models.factory import load_trunk
+from rsmap.models.factory import load_backbone
 from rsmap.models.layers.kan import Kan, spline_l1
 from rsmap.models.scorer import ChipScorer, as_cells, untrained_network
 from rsmap.models.weights.file import Weights
@@ -31,7 +31,7 @@ FIRST_RATE = 0.001
 """A cosine's warm-up starts from this share of the learning rate."""
 
 
-class Course(Protocol):
+class TrainingPlan(Protocol):
     """What a run trains on."""
 
     @property
@@ -51,15 +51,15 @@ class Course(Protocol):
 
 
 class Run:
-    def __init__(self, plan: Course, device: str, precision: TrainingPrecision) -> None:
+    def __init__(self, plan: TrainingPlan, device: str, precision: TrainingPrecision) -> None:
         self.plan, self.device = plan, torch.device(device)
         schedule = plan.recipe.schedule
         torch.manual_seed(plan.recipe.seed)
         network = untrained_network(plan.info)
-        pretrained = load_trunk(network, plan.info.trunk) if plan.info.trunk else set()
+        pretrained = load_backbone(network, plan.info.backbone) if plan.info.backbone else set()
         if schedule.low_rank:
             add_updates(network, pretrained, schedule.low_rank)
-        if not plan.info.trunk or plan.info.head == "pixel":  # convolutions train faster so
+        if not plan.info.backbone or plan.info.head == "pixel":  # convolutions train faster so
             network.to(memory_format=torch.channels_last)
         if schedule.compile:
             # Four stages, each in training and in validation, at whole and partial batches.

@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader, Dataset
 from rsmap.core.choices import TrainingPrecision
 from rsmap.core.errors import OptionError, RsmapError, TrainingError
 from rsmap.io.scratch import temporary_folder
-from rsmap.training.run import Course, Run
+from rsmap.training.run import Run, TrainingPlan
 from rsmap.training.validation import validate
 
 CHECKPOINT_SECONDS = 120
@@ -107,7 +107,7 @@ def _work(
     rank: int,
     workers: int,
     meeting: str,
-    plan: Course,
+    plan: TrainingPlan,
     device: str,
     precision: TrainingPrecision,
     checkpoint: Path,

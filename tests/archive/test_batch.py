@@ -246,8 +246,8 @@ def test_the_catalogue_fits_the_published_schemas(batch, scenes):
     batch(scenes)
     validator = JsonSchemaSTACValidator()
     for path in Path(pystac.__file__).parent.glob("extensions/json-schema/*/*.json"):
-        address = f"https://stac-extensions.github.io/{path.parent.name}/{path.stem}/schema.json"
-        validator.schema_cache[address] = json.loads(path.read_bytes())
+        url = f"https://stac-extensions.github.io/{path.parent.name}/{path.stem}/schema.json"
+        validator.schema_cache[url] = json.loads(path.read_bytes())
     # The projection extension refers to PROJJSON's schema, for a field that rsmap does not write.
     validator.schema_cache["https://proj.org/schemas/v0.7/projjson.schema.json"] = {
         "$schema": "http://json-schema.org/draft-07/schema#"

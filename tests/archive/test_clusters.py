@@ -90,8 +90,8 @@ def test_two_workers_give_one_machines_maps_though_one_is_killed(batch, scenes, 
         workers[0].kill()
 
     (killer := threading.Thread(target=kill_one)).start()
-    address = json.loads(Path("s.json").read_text())["address"]
-    assert statuses(batch(scenes, scheduler=address, block_size=1)) == ["done"] * 5
+    url = json.loads(Path("s.json").read_text())["address"]
+    assert statuses(batch(scenes, scheduler=url, block_size=1)) == ["done"] * 5
     assert workers[0].poll() is not None
     killer.join()
     assert network.chips == []

@@ -123,12 +123,12 @@ def test_a_job_file_gives_paths_from_its_own_folder_and_yields_to_the_command(
     ("text", "message"),
     [
         ('sources = ["in"]\nmax_clouds = 5', "Is it max_cloud?"),
-        ('sources = ["in"]\nworkers = "many"', "faulty at workers"),
+        ('sources = ["in"]\nworkers = "many"', "invalid at workers"),
         ('output = "out"', "needs a line"),
         ("sources = in", "not TOML"),
     ],
 )
-def test_a_faulty_job_file_names_its_fault(text, message):
+def test_an_invalid_job_file_names_its_error(text, message):
     Path("job.toml").write_text(text)
     with pytest.raises(OptionError, match=message):
         rsmap.batch("job.toml")
@@ -160,7 +160,7 @@ def test_open_and_single_dates_and_those_in_doubt():
             parse_dates(text)
 
 
-def test_a_signature_is_no_part_of_an_address_but_other_queries_are():
+def test_a_signature_is_no_part_of_a_url_but_other_queries_are():
     signed = "https://me:pw@host/get.tif?X-Amz-Signature=1&scene=7&sig=2&se=3&skoid=4&token=5"
     assert unsigned(signed) == "https://host/get.tif?scene=7"
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import rasterio
 from affine import Affine
-from helpers import CORNER, SAMPLE, landscape, picture, write_raster, write_scene
+from helpers import CORNER, SAMPLE, landscape, rgb_image, write_raster, write_scene
 
 from rsmap.cli.commands import app
 
@@ -99,10 +99,12 @@ def test_inspect_gives_each_decision_with_its_evidence(command, scene, weights):
 
 
 @pytest.mark.parametrize(("metres", "network_metres"), [(0.5, 1), (2, 1), (5, 2.5)])
-def test_a_picture_gets_the_aerial_weights(command, truth, metres, network_metres):
-    scene = write_raster("ortho.tif", picture(truth), transform=CORNER @ Affine.scale(metres / 10))
+def test_an_rgb_image_gets_the_aerial_weights(command, truth, metres, network_metres):
+    scene = write_raster(
+        "ortho.tif", rgb_image(truth), transform=CORNER @ Affine.scale(metres / 10)
+    )
     printed = command("inspect", scene, "--model", "csat")[1]
-    assert "8-bit picture" in printed
+    assert "8-bit RGB image" in printed
     assert "aerial_csat (8 classes)" in printed
     assert f"224 pixels of {network_metres} m" in printed
 

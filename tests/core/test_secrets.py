@@ -117,7 +117,7 @@ def test_no_error_or_log_record_holds_a_secret(call, signed, scene, weights, net
     assert SECRET.encode() not in written()
 
 
-def test_a_faulty_job_file_is_not_quoted():
+def test_an_invalid_job_file_is_not_quoted():
     Path("job.toml").write_text(f'sources = ["a"]\nscheduler = ["tls://me:{SECRET}@host"]')
     with pytest.raises(rsmap.RsmapError, match="scheduler") as caught:
         rsmap.batch("job.toml")
@@ -154,7 +154,7 @@ def test_gdals_own_threads_print_no_url(server, signed):
         "grid = (raster := FileRaster(sys.argv[1])).header.grid; raster.read([0], grid, grid.box)"
     )
     ended = subprocess.run([sys.executable, "-c", code, signed("scene.tif")], capture_output=True)
-    assert (ended.returncode, server.faults_left()) == (0, [])
+    assert (ended.returncode, server.errors_left()) == (0, [])
     assert SECRET.encode() not in ended.stderr
 
 

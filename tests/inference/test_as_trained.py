@@ -10,8 +10,8 @@ from helpers import (
     counts,
     finding,
     landscape,
-    picture,
     random_weights,
+    rgb_image,
     tiny_recipe,
     write_raster,
 )
@@ -61,10 +61,10 @@ def test_an_offset_is_remembered_for_the_scenes_that_need_it(scale):
 
 
 def test_bands_are_remembered_for_scenes_that_are_stored_alike():
-    train(scene := write_raster("bgr.tif", picture(TRUTH)[::-1]), bands="red=3,green=2,blue=1")
+    train(scene := write_raster("bgr.tif", rgb_image(TRUTH)[::-1]), bands="red=3,green=2,blue=1")
     assert is_right(scene)
-    assert is_right(write_raster("rgb.tif", picture(TRUTH)))
-    with_alpha = np.concatenate([picture(TRUTH)[::-1], np.full((1, *TRUTH.shape), 255, np.uint8)])
+    assert is_right(write_raster("rgb.tif", rgb_image(TRUTH)))
+    with_alpha = np.concatenate([rgb_image(TRUTH)[::-1], np.full((1, *TRUTH.shape), 255, np.uint8)])
     with pytest.raises(SceneError, match="trained with --bands red=3"):
         mapped(write_raster("bgra.tif", with_alpha))
 

@@ -17,8 +17,8 @@ from helpers import (
     counts,
     landscape,
     matches,
-    picture,
     random_weights,
+    rgb_image,
     write_raster,
     write_scene,
 )
@@ -95,7 +95,7 @@ def test_the_network_gets_the_bands_that_there_are_in_its_own_order(map_of, netw
 
 def test_true_colour_is_mapped_like_reflectance(map_of):
     truth = speckle(60, 60)
-    assert np.array_equal(map_of(write_raster("a.tif", picture(truth))), truth)
+    assert np.array_equal(map_of(write_raster("a.tif", rgb_image(truth))), truth)
 
 
 def test_near_infrared_is_left_to_the_network(map_of):

@@ -11,7 +11,7 @@ from helpers import (
     TOWN,
     WHITE,
     colour_weights,
-    picture,
+    rgb_image,
     weights_info,
     write_raster,
     write_scene,
@@ -19,20 +19,20 @@ from helpers import (
 
 from rsmap.core.errors import SceneError
 from rsmap.core.scaling import Scaling
-from rsmap.inference.ndwi import PICTURE, water_evidence
+from rsmap.inference.ndwi import RGB_IMAGE, water_evidence
 from rsmap.models.weights.colour_range import colour_table
-from rsmap.models.weights.file import FAMILIAR, write_weights
+from rsmap.models.weights.file import COLOUR_TABLE, write_weights
 
 
 @pytest.fixture
 def rural():
     """Weights that have seen forest and fields."""
-    table = colour_table(picture(np.full((224, 224), code)) for code in (FOREST, FIELD))
-    write_weights(Path("rural"), weights_info(), {FAMILIAR: table}, int8=True)
+    table = colour_table(rgb_image(np.full((224, 224), code)) for code in (FOREST, FIELD))
+    write_weights(Path("rural"), weights_info(), {COLOUR_TABLE: table}, int8=True)
     return "rural"
 
 
-def test_a_result_says_when_its_ground_is_unfamiliar(classify, rural, command, caplog):
+def test_a_result_says_when_its_ground_is_out_of_distribution(classify, rural, command, caplog):
     codes = np.full((224, 224), FOREST)
     assert classify(write_scene("known.tif", codes), weights=rural).warnings == []
     codes[:, 96:] = TOWN
@@ -56,23 +56,23 @@ def test_only_the_area_of_interest_is_judged_and_shown(classify, rural):
     assert town.warnings[0].startswith("100%")
 
 
-def test_a_pictures_near_infrared_tells_lakes_from_bare_fields_and_shadow():
+def test_an_rgb_images_near_infrared_tells_lakes_from_bare_fields_and_shadow():
     lake, bare, shadow, crop = np.array([[95, 20], [150, 115], [48, 32], [95, 190]], "f4") / 255
-    steps = water_evidence(*np.stack([lake, bare, shadow, crop]).T, PICTURE)
+    steps = water_evidence(*np.stack([lake, bare, shadow, crop]).T, RGB_IMAGE)
     assert steps[0] == 32
     assert steps[1] < -16
     assert steps[2] == 0
     assert steps[3] == -32
 
 
-def test_weights_of_any_stretch_take_pictures_and_reflectance_alike(
+def test_weights_of_any_stretch_take_rgb_images_and_reflectance_alike(
     map_of, network, expected, truth
 ):
     scaling = Scaling(white=WHITE, mean=(0, 0, 0), std=(1, 1, 1), any_stretch=True)
     satellite = colour_weights(Path("satellite"), scaling=scaling)
-    found = map_of(write_raster("s.tif", picture(truth)), weights=satellite)
+    found = map_of(write_raster("s.tif", rgb_image(truth)), weights=satellite)
     assert (found == expected).mean() > 0.999
-    coarse = write_raster("l.tif", picture(truth), transform=CORNER @ Affine.scale(3))
+    coarse = write_raster("l.tif", rgb_image(truth), transform=CORNER @ Affine.scale(3))
     with pytest.raises(SceneError, match="--scale"):
         map_of(coarse, weights=satellite)
 

@@ -129,7 +129,7 @@ def test_tables_as_they_are_typed(text, codes):
         ("class,name\nforest,a\n", "columns 'class' and 'group'"),
     ],
 )
-def test_a_faulty_table_is_refused_before_any_work(classify, batch, scene, text, message):
+def test_an_invalid_table_is_refused_before_any_work(classify, batch, scene, text, message):
     for run in (classify, batch):
         with pytest.raises(RsmapError, match=message):
             run(scene, reclass=table(text))

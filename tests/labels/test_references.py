@@ -88,7 +88,7 @@ def test_a_table_groups_keeps_apart_and_ignores(path):
         rsmap.assess(path, reference, match="forrest=land")
 
 
-def test_taught_ground_can_be_left_out(path):
+def test_training_ground_can_be_left_out(path):
     assert np.sum(counts(path, path, exclude=layer(SQUARES))) == 1600 - 300
 
 
@@ -120,7 +120,7 @@ def test_coordinates_as_spreadsheets_save_them(path, text):
         (b"x,y,class\n", "no rows"),
     ],
 )
-def test_a_faulty_table_names_its_cause(path, content, message):
+def test_an_invalid_table_names_its_cause(path, content, message):
     Path("points.csv").write_bytes(content)
     with pytest.raises(RsmapError, match=message):
         rsmap.assess(path, "points.csv")

@@ -8,7 +8,7 @@ from rsmap.models.layers.kan import Kan, KanLayer
 
 def test_step_zero_is_timms_pretrained_swin():
     network = rsmap.create_model("fg_swin_kan", 10, pretrained=True).eval()
-    swin = timm.create_model(FgSwinKan.trunk_repo.removeprefix("timm/"), pretrained=True).eval()
+    swin = timm.create_model(FgSwinKan.backbone_repo.removeprefix("timm/"), pretrained=True).eval()
     image = torch.randn(1, 3, 224, 224, generator=torch.Generator().manual_seed(0))
     with torch.no_grad():
         ours, theirs = network.encoder(image)[-1], swin.forward_features(image)

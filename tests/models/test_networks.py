@@ -9,9 +9,9 @@ from helpers import TINY, landscape_chips, random_weights
 from torch.utils.flop_counter import FlopCounterMode
 
 import rsmap
-from rsmap.models.factory import ENCODERS, load_trunk
+from rsmap.models.factory import ENCODERS, load_backbone
 from rsmap.models.scorer import load_scorer
-from rsmap.models.weights.backbones import pinned_trunk
+from rsmap.models.weights.backbones import pinned_backbone
 from rsmap.models.weights.file import read_weights
 from rsmap.runtime.cpu import CompiledBackend
 
@@ -122,12 +122,12 @@ def test_every_ablation_changes_the_network_and_leaves_no_module_idle(name):
     [("lace_net", {}), ("csat", {}), ("csat", {"patch": 32}), ("fg_swin_kan", {"mlp_ratio": 1.5})],
 )
 @torch.no_grad()
-def test_the_hub_fills_the_whole_trunk_and_new_modules_start_as_the_identity(name, options):
+def test_the_hub_fills_the_whole_backbone_and_new_modules_start_as_the_identity(name, options):
     network = rsmap.create_model(name, 7, in_channels=4, **options).eval()
-    loaded = load_trunk(network, pinned_trunk(ENCODERS[name].trunk_repo))
-    trunk = {key for key in network.state_dict() if key.startswith("encoder.trunk.")}
+    loaded = load_backbone(network, pinned_backbone(ENCODERS[name].backbone_repo))
+    backbone = {key for key in network.state_dict() if key.startswith("encoder.trunk.")}
     assert loaded == {
-        key for key in trunk if not any(n in key for n in ("spline", "alpha", "beta"))
+        key for key in backbone if not any(n in key for n in ("spline", "alpha", "beta"))
     }
     image = images(1, bands=4)
     plain = network.encoder.trunk(image)

@@ -21,12 +21,12 @@ def page():
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as driver, driver.chromium.launch(executable_path=BROWSER) as browser:
-        page, faults, fetched = browser.new_page(offline=True), [], []
-        page.on("console", lambda message: faults.append(message.text))
-        page.on("pageerror", lambda error: faults.append(error))
+        page, errors, fetched = browser.new_page(offline=True), [], []
+        page.on("console", lambda message: errors.append(message.text))
+        page.on("pageerror", lambda error: errors.append(error))
         page.on("request", lambda request: fetched.append(request.url))
         yield page
-        assert faults == []
+        assert errors == []
         assert all(url.startswith("data:") or url.endswith(".html") for url in fetched)
 
 
@@ -75,7 +75,7 @@ def test_a_batchs_index_leads_to_each_report(page, batch, named):
     assert page.title() == "Land cover of a #1%"
 
 
-def test_a_reports_pictures_do_not_grow_with_the_scene(classify):
+def test_a_reports_images_do_not_grow_with_the_scene(classify):
     codes = landscape(300, 3000)
     result = classify(write_scene("scene.tif", codes), block_size=3)
     overview = result.summary.overview

@@ -58,13 +58,13 @@ def run(algorithm, values, cancel_at=None):
     }
 
 
-def teach_then_classify(teaching):
+def train_then_classify(training):
     """A model of two steps, as the model builder makes one."""
     source, model = QgsProcessingModelChildParameterSource, QgsProcessingModelAlgorithm("m", "g")
     steps = {
-        "teach_from_polygons": {name: source.fromStaticValue(x) for name, x in teaching.items()},
+        "teach_from_polygons": {name: source.fromStaticValue(x) for name, x in training.items()},
         "classify_scene": {
-            "INPUT": source.fromStaticValue(teaching["INPUT"]),
+            "INPUT": source.fromStaticValue(training["INPUT"]),
             "WEIGHTS": source.fromChildOutput("teach_from_polygons", "OUTPUT"),
         },
     }
@@ -116,8 +116,8 @@ def each_algorithm(sample, labels):
     field = drawn.fields().indexOf("class")
     for feature in drawn.getFeatures("\"class\" = 'water'"):
         drawn.changeAttributeValue(feature.id(), field, "<b>&")
-    teaching = {"INPUT": sample, "LABELS": drawn, "FIELD": "class"}
-    model = teach_then_classify(teaching)
+    training = {"INPUT": sample, "LABELS": drawn, "FIELD": "class"}
+    model = train_then_classify(training)
     (output,) = model.destinationParameterDefinitions()
     found["model"] = run(model, {output.name(): "mine"})
     checking = {"INPUT": "mine/virginia_landcover.tif", "REFERENCE": drawn, "OUTPUT": "checked"}

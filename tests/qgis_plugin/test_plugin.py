@@ -80,7 +80,7 @@ def test_a_folder_loads_its_mosaic_and_names_what_failed(used):
 
 
 @needs_qgis
-def test_a_model_teaches_from_unsaved_edits_and_its_map_is_assessed(used):
+def test_a_model_trains_on_unsaved_edits_and_its_map_is_assessed(used):
     assert "error" not in used["model"]
     assert used["assess"]["results"]["ACCURACY"] > 0.9
     assert "<b>&: user's accuracy" in used["assess"]["log"]

@@ -11,9 +11,9 @@ from helpers import (
     colour_weights,
     counts,
     finding,
-    picture,
-    picture_weights,
     reflectance,
+    rgb_image,
+    rgb_weights,
     write_raster,
     write_scene,
 )
@@ -219,7 +219,7 @@ def test_bands_can_be_given_and_only_those_are_used(map_of, truth, expected, ban
         ("red=1,green=2", "no blue band"),
     ],
 )
-def test_faulty_bands_are_refused(classify, scene, bands, message):
+def test_invalid_bands_are_refused(classify, scene, bands, message):
     with pytest.raises((OptionError, SceneError), match=message):
         classify(scene, bands=bands)
 
@@ -227,7 +227,7 @@ def test_faulty_bands_are_refused(classify, scene, bands, message):
 def test_naips_infrared_is_data_though_tagged_as_alpha(truth, tmp_path):
     pixels = (reflectance(truth, 4) * 700).astype(np.uint8)
     scene = write_raster("s.tif", pixels, transform=METRE, colours=(*RGB, "alpha"))
-    findings = rsmap.inspect(scene, weights=picture_weights(tmp_path / "w", ground_size=1))
+    findings = rsmap.inspect(scene, weights=rgb_weights(tmp_path / "w", ground_size=1))
     assert "nir=4" in finding(findings, "bands")
     assert "alpha" not in finding(findings, "masks")
 
@@ -235,28 +235,28 @@ def test_naips_infrared_is_data_though_tagged_as_alpha(truth, tmp_path):
 def test_an_untagged_mask_with_soft_edges_is_not_infrared(truth, tmp_path):
     mask = np.full((1, *truth.shape), 255, np.uint8)
     mask[:, :40], mask[:, 40:44] = 0, 128
-    pixels = np.concatenate([picture(truth), mask])
+    pixels = np.concatenate([rgb_image(truth), mask])
     scene = write_raster("s.tif", pixels, transform=METRE, colours=(*RGB, "undefined"))
-    findings = rsmap.inspect(scene, weights=picture_weights(tmp_path / "w", ground_size=1))
+    findings = rsmap.inspect(scene, weights=rgb_weights(tmp_path / "w", ground_size=1))
     assert "nir" not in finding(findings, "bands")
     assert "alpha" in finding(findings, "masks")
 
 
-def test_8_bit_values_stored_as_16_bits_are_a_picture(map_of, truth, tmp_path):
-    weights = picture_weights(tmp_path / "w")
-    narrow = write_raster("a.tif", picture(truth))
-    wide = write_raster("b.tif", picture(truth).astype("u2"))
+def test_8_bit_values_stored_as_16_bits_are_an_rgb_image(map_of, truth, tmp_path):
+    weights = rgb_weights(tmp_path / "w")
+    narrow = write_raster("a.tif", rgb_image(truth))
+    wide = write_raster("b.tif", rgb_image(truth).astype("u2"))
     assert np.array_equal(map_of(wide, weights=weights), map_of(narrow, weights=weights))
 
 
 def test_a_palette_gives_the_map_of_its_colours(map_of, truth, tmp_path):
-    weights, codes = picture_weights(tmp_path / "w"), truth.copy()
+    weights, codes = rgb_weights(tmp_path / "w"), truth.copy()
     codes[:20] = 0
     with rasterio.open(
         write_raster("palette.tif", codes, nodata=0, photometric="palette"), "r+"
     ) as file:
-        file.write_colormap(1, dict(enumerate(map(tuple, picture(np.arange(5)[None])[:, 0].T))))
-    expanded = map_of(write_raster("rgb.tif", picture(codes)), weights=weights)
+        file.write_colormap(1, dict(enumerate(map(tuple, rgb_image(np.arange(5)[None])[:, 0].T))))
+    expanded = map_of(write_raster("rgb.tif", rgb_image(codes)), weights=weights)
     assert np.array_equal(map_of("palette.tif", weights=weights), expanded)
 
 
@@ -314,10 +314,10 @@ def test_colour_tags_win_over_a_sensors_usual_order(classify, truth):
 @pytest.mark.parametrize(
     ("path", "encode", "options", "message"),
     [
-        ("s.tif", picture, {"offset": 0}, "--scale"),
+        ("s.tif", rgb_image, {"offset": 0}, "--scale"),
         ("s.tif", lambda c: counts(c) + 1000, {"scale": 1e-4}, "--offset"),
         ("s.tif", lambda c: (reflectance(c) + 0.2) / 2.75e-5, {"scale": 2.75e-5}, "--offset"),
-        ("S2B_MSIL2A_20230601_N0400_rgb.tif", lambda c: picture(c).astype("u2"), {}, "--scale"),
+        ("S2B_MSIL2A_20230601_N0400_rgb.tif", lambda c: rgb_image(c).astype("u2"), {}, "--scale"),
     ],
 )
 def test_half_a_scaling_or_an_inherited_name_is_not_trusted(

@@ -11,9 +11,9 @@ from helpers import (
     UTM,
     colour_weights,
     counts,
-    picture,
-    picture_weights,
     reflectance,
+    rgb_image,
+    rgb_weights,
     write_raster,
     write_scene,
 )
@@ -27,8 +27,8 @@ TAGGED = (*RGB, "alpha")
 
 
 @pytest.fixture
-def for_pictures(tmp_path):
-    return picture_weights(tmp_path / "pictures.safetensors")
+def for_rgb(tmp_path):
+    return rgb_weights(tmp_path / "rgb.safetensors")
 
 
 def collared(pixels, fill):
@@ -44,20 +44,20 @@ def collared(pixels, fill):
         (collared(counts(FIELDS), 65535), {}),
         (collared(counts(FIELDS), 300), {"mask": KEPT}),
         (np.concatenate([collared(counts(FIELDS, 4), 300), ALPHA]), {"names": (*RGBN, "")}),
-        (collared(picture(FIELDS), 0), {}),
-        (collared(picture(FIELDS), 255), {"nodata": 255}),
-        (collared(picture(FIELDS), 30), {"mask": KEPT}),
-        (np.concatenate([collared(picture(FIELDS), 30), ALPHA]), {"colours": TAGGED}),
-        (np.concatenate([collared(picture(FIELDS), 30), ALPHA]), {"photometric": "minisblack"}),
+        (collared(rgb_image(FIELDS), 0), {}),
+        (collared(rgb_image(FIELDS), 255), {"nodata": 255}),
+        (collared(rgb_image(FIELDS), 30), {"mask": KEPT}),
+        (np.concatenate([collared(rgb_image(FIELDS), 30), ALPHA]), {"colours": TAGGED}),
+        (np.concatenate([collared(rgb_image(FIELDS), 30), ALPHA]), {"photometric": "minisblack"}),
         (
-            np.concatenate([collared(picture(FIELDS, 4), 30), ALPHA]),
+            np.concatenate([collared(rgb_image(FIELDS, 4), 30), ALPHA]),
             {"colours": (*RGB, "undefined", "alpha")},
         ),
     ],
 )
 def test_a_collar_is_nodata_with_no_false_class_along_it(classify, tmp_path, pixels, settings):
     if pixels.dtype == np.uint8:
-        weights = picture_weights(tmp_path / "w", ground_size=5)
+        weights = rgb_weights(tmp_path / "w", ground_size=5)
         scene = write_raster("s.tif", pixels, transform=CORNER @ Affine.scale(0.5), **settings)
     else:
         weights = colour_weights(tmp_path / "w")
@@ -85,12 +85,12 @@ def test_nodata_can_be_given(map_of):
 
 
 @pytest.mark.parametrize("nodata", [0, 255])
-def test_one_8_bit_band_at_the_nodata_value_is_still_valid(map_of, for_pictures, nodata):
-    pixels = collared(picture(FIELDS), nodata)
+def test_one_8_bit_band_at_the_nodata_value_is_still_valid(map_of, for_rgb, nodata):
+    pixels = collared(rgb_image(FIELDS), nodata)
     pixels[2, 200:, 200:] = nodata
     pixels[:, 250, 250] = 255 - nodata
     assert np.array_equal(
-        map_of(write_raster("s.tif", pixels, nodata=nodata), weights=for_pictures) > 0, KEPT
+        map_of(write_raster("s.tif", pixels, nodata=nodata), weights=for_rgb) > 0, KEPT
     )
 
 

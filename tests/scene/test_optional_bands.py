@@ -93,13 +93,13 @@ def test_coarse_bands_are_smooth_and_the_same_in_every_box():
         assert np.array_equal(scene.read(NINE, box).values, cut, equal_nan=True)
 
 
-@pytest.mark.parametrize("fault", ["empty", "elsewhere", "floats"])
+@pytest.mark.parametrize("defect", ["empty", "elsewhere", "floats"])
 @pytest.mark.parametrize("name", ["B05", "B12"])
-def test_a_faulty_optional_band_is_left_out(fault, name):
+def test_an_invalid_optional_band_is_left_out(defect, name):
     path = Path(band_files(), f"{name}.tif")
-    if fault == "empty":
+    if defect == "empty":
         path.write_bytes(b"")
-    elif fault == "elsewhere":
+    elif defect == "elsewhere":
         write_raster(path, STACK[3], transform=CORNER @ Affine.translation(500, 0))
     else:
         write_raster(path, STACK[3] / 1e4)

@@ -111,7 +111,7 @@ def test_landsat_folders_and_tars(classify, truth, with_nir, craft, level):
         assert np.array_equal(classify(source, clouds="off").landcover, with_nir)
 
 
-def test_teaching_takes_a_products_spectral_bands_alone(truth):
+def test_training_takes_a_products_spectral_bands_alone(truth):
     for product in (safe_product(truth, "2A", "05.00"), landsat_product(truth, 8, "L1TP")):
         assert every_band(product, Options()) == Needs(("red", "green", "blue", "nir"))
     files = sorted(map(str, Path(product).glob("*_B[2-5].TIF")))

@@ -40,18 +40,18 @@ def test_only_the_blocks_that_are_needed_are_fetched(map_of, server, cog, local_
     assert sum(request["bytes"] for request in server.take_requests()) < cog.stat().st_size / 5
 
 
-@pytest.mark.parametrize("faults", [[503, 503], ["drop", "drop"], [429, "drop", 500]])
-def test_a_passing_error_is_retried(map_of, server, cog, local_map, faults):
-    server.fail(faults, past_the_overviews(cog))
+@pytest.mark.parametrize("errors", [[503, 503], ["drop", "drop"], [429, "drop", 500]])
+def test_a_passing_error_is_retried(map_of, server, cog, local_map, errors):
+    server.fail(errors, past_the_overviews(cog))
     assert np.array_equal(map_of(f"{server.url}/scene.tif"), local_map)
-    assert server.faults_left() == []
+    assert server.errors_left() == []
 
 
-@pytest.mark.parametrize("fault", [503, 403, "drop"])
+@pytest.mark.parametrize("error", [503, 403, "drop"])
 def test_a_lasting_error_is_reported_and_never_nodata(
-    command, weights, server, cog, local_map, fault
+    command, weights, server, cog, local_map, error
 ):
-    server.fail([fault] * 1000, past_the_overviews(cog))
+    server.fail([error] * 1000, past_the_overviews(cog))
     status, printed, notes = command(
         "classify", f"{server.url}/scene.tif?sig={SECRET}", "--weights", weights
     )
@@ -62,10 +62,8 @@ def test_a_lasting_error_is_reported_and_never_nodata(
 
 
 def test_a_signed_url_is_used_but_never_shown_or_stored(command, weights, server, local_map):
-    address = (
-        f"{server.url.replace('//', f'//me:{SECRET}@')}/scene.tif?se=2027-01-01&sig={SECRET}%2B"
-    )
-    status, printed, notes = command("classify", address, "--weights", weights, "--json")
+    url = f"{server.url.replace('//', f'//me:{SECRET}@')}/scene.tif?se=2027-01-01&sig={SECRET}%2B"
+    status, printed, notes = command("classify", url, "--weights", weights, "--json")
     assert status == 0
     assert all(f"sig={SECRET}%2B" in request["path"] for request in server.take_requests())
     assert SECRET not in printed + notes
@@ -116,7 +114,7 @@ def bucket(s3, truth, local_map):
 def test_s3_files_folders_globs_and_items(map_of, bucket, server, cog, local_map, expected):
     server.fail([503, "drop"], past_the_overviews(cog))
     assert np.array_equal(map_of(f"{bucket}/scene.tif"), local_map)
-    assert server.faults_left() == []
+    assert server.errors_left() == []
     for source in ("one/", "one/*.tif", "one/item.json"):
         assert np.array_equal(map_of(f"{bucket}/{source}"), expected)
     assert all("authorization" in request for request in server.take_requests())

@@ -100,10 +100,10 @@ def test_a_gap_in_any_band_is_nodata(by_place):
 
 
 def test_training_reads_tags_as_mapping_does():
-    picture = np.arange(3, dtype=np.uint8)[:, None, None].repeat(4, 1).repeat(4, 2) * 51
-    write_raster("bgr.tif", picture, colours=["blue", "green", "red"], photometric="minisblack")
+    image = np.arange(3, dtype=np.uint8)[:, None, None].repeat(4, 1).repeat(4, 2) * 51
+    write_raster("bgr.tif", image, colours=["blue", "green", "red"], photometric="minisblack")
     assert read_bands(Path("bgr.tif"), Data()).values[:, 0, 0] == pytest.approx([0.4, 0.2, 0])
-    write_raster("deep.png", picture.astype(np.uint16) + 1000, driver="PNG")
+    write_raster("deep.png", image.astype(np.uint16) + 1000, driver="PNG")
     assert read_bands(Path("deep.png"), Data()).values[:, 0, 0].tolist() == [1000, 1051, 1102]
     with rasterio.open(scene(names=NAMES), "r+") as file:
         file.scales = (1e-4,) * 4 + (1,)

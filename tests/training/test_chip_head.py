@@ -5,16 +5,24 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, class_folders, csv_rows, interrupt_at, picture, tiny_recipe, write_raster
+from helpers import (
+    ROOT,
+    class_folders,
+    csv_rows,
+    interrupt_at,
+    rgb_image,
+    tiny_recipe,
+    write_raster,
+)
 
 import rsmap
 from rsmap.core.errors import OptionError, TrainingError
 from rsmap.models.weights.file import read_weights
 from rsmap.training import loop, steps
 from rsmap.training.augment import augmented
+from rsmap.training.folder_plan import plan_training
 from rsmap.training.head import fit_head
 from rsmap.training.loss import cell_loss
-from rsmap.training.plan import plan_training
 from rsmap.training.recipe import Augment, read_recipe
 from rsmap.training.run import Run
 from rsmap.training.validation import validate
@@ -29,7 +37,7 @@ def test_trained_weights_map_squares_of_the_stated_size(command):
     assert status == 0
     assert json.loads(printed)["scores"]["validation_accuracy"] == 1
     squares = np.array([[1, 2, 3], [4, 3, 1]])
-    scene = write_raster("scene.tif", picture(np.kron(squares, np.ones((64, 64), int))))
+    scene = write_raster("scene.tif", rgb_image(np.kron(squares, np.ones((64, 64), int))))
     found = rsmap.classify(scene, weights="mine.safetensors").landcover.to_numpy()
     by_name = np.array([0, 2, 1, 3, 4])  # the folders' order has field before forest
     assert np.array_equal(found, np.kron(by_name[squares], np.ones((64, 64))))
@@ -142,7 +150,7 @@ def test_each_papers_recipe_builds_its_own_network(path):
     assert (recipe.model, recipe.head, recipe.data.train_share) == (path.stem, "chip", 0.8)
     with torch.device("meta"):
         network = rsmap.create_model(recipe.model, 7, **recipe.options)
-    assert recipe.pretrained == bool(network.encoder.trunk_repo)
+    assert recipe.pretrained == bool(network.encoder.backbone_repo)
     assert recipe.published
 
 
@@ -158,7 +166,7 @@ def test_each_papers_recipe_builds_its_own_network(path):
         ("--recipe loop.toml", "extends itself"),
     ],
 )
-def test_faulty_options_are_named(command, words, message):
+def test_invalid_options_are_named(command, words, message):
     Path("loop.toml").write_text('extends = "loop.toml"')
     status, _, notes = command(
         "train", class_folders("data"), "--ground-size", 1, "-o", "w", *words.split()

@@ -15,7 +15,7 @@ from helpers import (
     interrupt_at,
     landscape,
     matches,
-    picture,
+    rgb_image,
     weights_info,
     write_scene,
 )
@@ -23,17 +23,17 @@ from PIL import Image
 
 import rsmap
 from rsmap.core.errors import TrainingError
-from rsmap.models.factory import load_trunk
+from rsmap.models.factory import load_backbone
 from rsmap.models.scorer import load_scorer, untrained_network
-from rsmap.models.weights.backbones import pinned_trunk
+from rsmap.models.weights.backbones import pinned_backbone
 from rsmap.models.weights.file import read_weights, write_weights
 from rsmap.training import loop, steps
-from rsmap.training.cut_and_paste import Mosaics
+from rsmap.training.cut_and_paste import PastedChips
+from rsmap.training.folder_plan import plan_training
 from rsmap.training.lora import add_updates, trained_tensors
 from rsmap.training.loss import cell_loss
 from rsmap.training.muon import orthogonalised
 from rsmap.training.patches import UNLABELLED, Patch
-from rsmap.training.plan import plan_training
 from rsmap.training.recipe import Layout, read_recipe
 from rsmap.training.shores import water_of
 from rsmap.training.teacher import mapped_by
@@ -69,7 +69,7 @@ def data(tmp_path):
     for code, land in enumerate(CLASSES, 1):
         (folder := tmp_path / "data" / "train" / land.name).mkdir(parents=True)
         for number in range(5):
-            pixels = picture(np.full((64, 64), code)) + rng.integers(0, 4, (3, 64, 64), np.uint8)
+            pixels = rgb_image(np.full((64, 64), code)) + rng.integers(0, 4, (3, 64, 64), np.uint8)
             Image.fromarray(pixels.transpose(1, 2, 0)).save(folder / f"{number}.png")
     return tmp_path / "data"
 
@@ -124,13 +124,13 @@ def test_a_second_run_extends_the_recipe_and_starts_from_the_first(data):
         np.testing.assert_allclose(tensor, first.tensors()[name], atol=1e-6)
     # Another seed would validate on images that the first run trained on.
     Path("other.toml").write_text('extends = "recipe.toml"\nseed = 1')
-    with pytest.raises(TrainingError, match="another trunk or split"):
+    with pytest.raises(TrainingError, match="another backbone or split"):
         loop.train(data, Path("third"), read_recipe(Path("other.toml")), device="cpu", start=first)
 
 
 def test_int8_ranges_are_stored_once_enough_chips_were_seen(data, monkeypatch):
     monkeypatch.setattr(loop, "RANGE_CHIPS", 8)
-    monkeypatch.setattr("rsmap.training.plan.FAMILIAR_CHIPS", 8)
+    monkeypatch.setattr("rsmap.training.folder_plan.COLOUR_TABLE_CHIPS", 8)
 
     def trained(name, start=None):
         loop.train(data, Path(name), read_recipe(recipe_file(2)), start=start)
@@ -145,13 +145,13 @@ def test_int8_ranges_are_stored_once_enough_chips_were_seen(data, monkeypatch):
     assert not Path("second").exists()
     second = trained("second", first)
     assert second.int8_tensors()
-    assert second.familiar_colours.any()
+    assert second.colour_table.any()
 
 
-def test_low_rank_updates_are_stored_alone_and_merged_on_load(tmp_path):
-    info = weights_info(options={}, trunk=pinned_trunk(rsmap.models.FgSwinKan.trunk_repo))
+def test_lora_updates_are_stored_alone_and_merged_on_load(tmp_path):
+    info = weights_info(options={}, backbone=pinned_backbone(rsmap.models.FgSwinKan.backbone_repo))
     network = untrained_network(info).eval()
-    add_updates(network, load_trunk(network, info.trunk), rank=2)
+    add_updates(network, load_backbone(network, info.backbone), rank=2)
     torch.manual_seed(0)
     for name, parameter in network.named_parameters():
         if name.endswith(".up"):
@@ -187,7 +187,7 @@ def test_a_corrupt_image_is_named(data):
         ("colour = 1\n" + RECIPE.format(steps=1), "colour"),
     ],
 )
-def test_a_faulty_recipe_names_its_fault(tmp_path, text, message):
+def test_an_invalid_recipe_names_its_error(tmp_path, text, message):
     (tmp_path / "r.toml").write_text(text)
     with pytest.raises(TrainingError, match=message):
         read_recipe(tmp_path / "r.toml")
@@ -201,10 +201,10 @@ def test_a_faulty_recipe_names_its_fault(tmp_path, text, message):
         Layout(zoom=2, roads={"town": 9}),
     ],
 )
-def test_mosaic_labels_follow_the_pixels(data, layout):
+def test_pasted_labels_follow_the_pixels(data, layout):
     recipe = read_recipe(recipe_file(1)).model_copy(update={"mosaic": layout})
     image, shares, _ = plan_training(data, recipe).training_chips()[0]
-    colours = picture(np.arange(1, 5)[None])[:, 0] + 1.5
+    colours = rgb_image(np.arange(1, 5)[None])[:, 0] + 1.5
     cells = image.reshape(3, 28, 8, 28, 8).mean((2, 4))
     np.testing.assert_allclose(cells, np.einsum("bc,cij->bij", colours, shares), atol=1)
 
@@ -215,17 +215,17 @@ def test_the_shipped_recipe_makes_cloud_and_channels_and_leaves_roads_unlabelled
         Patch(np.full((64, 64, 3), 20 * code, np.uint8), code, land.share_in(land.folders[0]))
         for code, land in enumerate(recipe.classes)
     ]
-    mosaics = [Mosaics(patches, recipe, 40)[index] for index in range(40)]
-    totals = np.sum([mosaic.shares.sum((1, 2)) for mosaic in mosaics], axis=0)
+    chips = [PastedChips(patches, recipe, 40)[index] for index in range(40)]
+    totals = np.sum([chip.shares.sum((1, 2)) for chip in chips], axis=0)
     assert [total > 0 for total in totals] == [c.name != "highway" for c in recipe.classes] + [True]
-    assert {code for mosaic in mosaics for code in mosaic.squares[:, 0]} == {UNLABELLED, 3, 8}
+    assert {code for chip in chips for code in chip.squares[:, 0]} == {UNLABELLED, 3, 8}
 
 
-def test_a_continued_run_sees_new_mosaics_and_some_are_all_water():
+def test_a_continued_run_sees_new_chips_and_some_are_all_water():
     recipe = read_recipe(SHIPPED / "sentinel2_csat.toml", {"disturbance": {"cloud": 0}})
     grey = np.full((64, 64, 3), 60, np.uint8)
     patches = [Patch(grey, c, 0.25 if land.narrow else 1) for c, land in enumerate(recipe.classes)]
-    first, second = (Mosaics(patches, recipe, 40, series) for series in (0, 1))
+    first, second = (PastedChips(patches, recipe, 40, series) for series in (0, 1))
     assert not np.array_equal(first[0].shares, second[0].shares)
     assert 0 < sum(first[index].shares[-1].all() for index in range(40)) < 10
 
@@ -247,7 +247,7 @@ def test_a_teacher_labels_each_image_that_only_contains_its_class():
     codes[0][:] = FOREST
     for own in codes[1:]:
         own[own == WATER], own[:, 24:48] = FIELD, WATER
-    patches = [Patch(picture(own).transpose(1, 2, 0), WATER - 1, 0.3) for own in codes]
+    patches = [Patch(rgb_image(own).transpose(1, 2, 0), WATER - 1, 0.3) for own in codes]
     patches[0] = Patch(patches[0].image, FOREST - 1)
     whole, *mapped = mapped_by(MeanColour(), patches, read_recipe(recipe_file(1)))
     assert whole.labels is None

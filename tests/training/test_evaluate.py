@@ -13,7 +13,7 @@ from sklearn import metrics
 from rsmap.analysis.confusion import Confusion
 from rsmap.training import loop
 from rsmap.training.evaluate import _one_label
-from rsmap.training.plan import plan_training
+from rsmap.training.folder_plan import plan_training
 from rsmap.training.recipe import read_recipe
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import TINY, class_folders, csv_rows, landscape, picture, random_weights, tiny_recipe
+from helpers import TINY, class_folders, csv_rows, landscape, random_weights, rgb_image, tiny_recipe
 from PIL import Image
 
 from rsmap.models.scorer import load_scorer
@@ -16,7 +16,7 @@ from rsmap.training.explain import grad_cam
 @pytest.mark.parametrize("model", TINY)
 def test_every_network_has_a_heat_map_for_each_class(model, head):
     weights = random_weights(Path("w"), model=model, options=TINY[model], head=head)
-    scorer, chip = load_scorer(read_weights(weights)), picture(landscape(224, 224))
+    scorer, chip = load_scorer(read_weights(weights)), rgb_image(landscape(224, 224))
     found = [grad_cam(scorer, chip, 4, label) for label in range(4)]
     lit = [explained.heat for explained in found if explained.heat.any()]
     assert lit
@@ -28,7 +28,7 @@ def test_every_network_has_a_heat_map_for_each_class(model, head):
 
 def test_under_a_pooling_head_it_is_the_class_activation_map():
     scorer = load_scorer(read_weights(random_weights(Path("w"), head="chip")))
-    chip = picture(landscape(224, 224))
+    chip = rgb_image(landscape(224, 224))
     found = grad_cam(scorer, chip, 4)
     features = scorer.network.encoder(scorer.standardise(torch.from_numpy(chip[None])))[-1]
     matrix = scorer.network.head.score.weight

@@ -7,7 +7,7 @@ from helpers import CORNER, class_folders, tiny_recipe, write_raster
 from PIL import Image
 
 from rsmap.core.errors import TrainingError
-from rsmap.training.plan import plan_training
+from rsmap.training.folder_plan import plan_training
 from rsmap.training.recipe import read_recipe
 
 
@@ -74,7 +74,7 @@ def test_a_cut_off_image_is_named_before_training(part, suffix):
         plan("data")
 
 
-def test_palette_grey_and_alpha_pictures_read_as_colour():
+def test_palette_grey_and_alpha_rgb_images_read_as_colour():
     found = plan(class_folders("data"))
     image = Image.new("RGB", (32, 32), (51, 51, 51))
     for mode in ("P", "L", "RGBA"):
@@ -83,24 +83,24 @@ def test_palette_grey_and_alpha_pictures_read_as_colour():
             assert np.unique(found.reader.read(Path(f"other{suffix}"))).tolist() == [51]
 
 
-def test_the_ground_size_is_corrected_for_resizing():
+def test_the_resolution_is_corrected_for_resizing():
     class_folders("data", side=64)
-    assert plan("data").info.ground_size == pytest.approx(10 * 64 / 224, 1e-5)
+    assert plan("data").info.resolution == pytest.approx(10 * 64 / 224, 1e-5)
     cropped = plan("data", augment={"test_size": 256})
-    assert cropped.info.ground_size == 10 * 64 / 256
+    assert cropped.info.resolution == 10 * 64 / 256
     assert cropped.reader.read(Path("data/town/0.png")).shape == (256, 256, 3)
     assert cropped.training_images().reader.read(Path("data/town/0.png")).shape == (224, 224, 3)
-    assert plan("data", head="dense", schedule={"steps": 1}).info.ground_size == 10
+    assert plan("data", head="dense", schedule={"steps": 1}).info.resolution == 10
 
 
-def test_the_ground_size_comes_from_a_georeference_or_is_asked_for():
+def test_the_resolution_comes_from_a_georeference_or_is_asked_for():
     def write(path, values):
         write_raster(
             path, (values[:3] * 900).astype(np.uint8), transform=CORNER @ CORNER.scale(0.7)
         )
 
     found = plan(class_folders("placed", suffix=".tif", write=write), data={"ground_size": None})
-    assert found.info.ground_size == pytest.approx(1, 1e-3)
+    assert found.info.resolution == pytest.approx(1, 1e-3)
     with pytest.raises(TrainingError, match="--ground-size"):
         plan(class_folders("plain"), data={"ground_size": None})
 

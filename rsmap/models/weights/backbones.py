@@ -1,4 +1,4 @@
-"""Pretrained trunks: fetched from the model hub once, and checked against their checksum."""
+"""Pretrained backbones: fetched from the model hub once, and checked against their checksum."""
 
 import os
 from pathlib import Path
@@ -22,39 +22,41 @@ CHECKSUMS = {
 HUB_FILE = "model.safetensors"
 
 
-class Trunk(BaseModel, frozen=True):
+class Backbone(BaseModel, frozen=True):
     repo: str
     sha256: str
 
 
-def pinned_trunk(repo: str) -> Trunk:
-    return Trunk(repo=repo, sha256=CHECKSUMS[repo])
+def pinned_backbone(repo: str) -> Backbone:
+    return Backbone(repo=repo, sha256=CHECKSUMS[repo])
 
 
-def fetch_trunk(trunk: Trunk) -> Path:
-    """The trunk's file: from the `RSMAP_TRUNKS` folder, else the hub's cache, else the hub."""
-    name = f"{trunk.repo.rpartition('/')[2]}.safetensors"
+def fetch_backbone(backbone: Backbone) -> Path:
+    """The backbone's file: from the `RSMAP_TRUNKS` folder, else the hub's cache, else the hub."""
+    name = f"{backbone.repo.rpartition('/')[2]}.safetensors"
     folder = os.environ.get("RSMAP_TRUNKS")
-    path = Path(folder, name) if folder and Path(folder, name).is_file() else _from_hub(trunk, name)
-    if sha256_of(path) != trunk.sha256:
+    path = (
+        Path(folder, name) if folder and Path(folder, name).is_file() else _from_hub(backbone, name)
+    )
+    if sha256_of(path) != backbone.sha256:
         raise WeightsError(
-            f"{path} is not the {trunk.repo} that these weights were trained on: its checksum "
+            f"{path} is not the {backbone.repo} that these weights were trained on: its checksum "
             "differs. Delete it, and rsmap fetches it again."
         )
     return path
 
 
-def _from_hub(trunk: Trunk, offline_name: str) -> Path:
+def _from_hub(backbone: Backbone, offline_name: str) -> Path:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-    cached = try_to_load_from_cache(trunk.repo, HUB_FILE)
+    cached = try_to_load_from_cache(backbone.repo, HUB_FILE)
     if isinstance(cached, str):
         return Path(cached)
     try:
-        return Path(hf_hub_download(trunk.repo, HUB_FILE))
+        return Path(hf_hub_download(backbone.repo, HUB_FILE))
     except Exception as error:  # the hub's client lets its transport's errors through
         raise WeightsError(
-            f"The pretrained trunk {trunk.repo} cannot be downloaded ({type(error).__name__}). To "
-            f"work offline, save https://huggingface.co/{trunk.repo}/resolve/main/{HUB_FILE} as "
+            f"The backbone {backbone.repo} cannot be downloaded ({type(error).__name__}). To "
+            f"work offline, save https://huggingface.co/{backbone.repo}/resolve/main/{HUB_FILE} as "
             f"{offline_name}, and set RSMAP_TRUNKS to its folder."
         ) from error

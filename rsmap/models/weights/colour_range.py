@@ -7,13 +7,13 @@ import numpy as np
 
 from rsmap.core.choices import CELL, CHIP
 
-PLOT = 32
+WINDOW = 32
 """Pixels along the side of the squares whose mean colours are compared."""
 BIN = 8
 """Grey levels in a bin of the table."""
 BLUR = 0.7
 KEPT = 0.99
-"""The share of training plots that count as familiar."""
+"""The share of training windows that count as in distribution."""
 KEPT_BRIGHT = 0.98
 """White roofs and glare pile up in a few bins, which are those of snow and sand too."""
 TAIL = 0.25
@@ -22,19 +22,19 @@ MARGIN, MARGIN_LEVELS = 0.1, 6
 """Room for other dates: a share of an axis's range, and some grey levels more."""
 
 
-def plot_means(planes: Iterable[np.ndarray]) -> np.ndarray:
+def window_means(planes: Iterable[np.ndarray]) -> np.ndarray:
     """(planes, 7, 7) means of a chip's planes, or of its cells'."""
-    size = CHIP // PLOT, CHIP // PLOT
+    size = CHIP // WINDOW, CHIP // WINDOW
     return np.stack([cv2.resize(plane, size, interpolation=cv2.INTER_AREA) for plane in planes])
 
 
 def colour_table(chips: Iterable[np.ndarray]) -> np.ndarray:
-    """Which (red, green, blue) bins are familiar from these chips."""
+    """Which (red, green, blue) bins are in distribution from these chips."""
     from scipy import ndimage  # slow to import, and mapping needs none of it
 
     counts = np.zeros((256 // BIN,) * 3)
     for chip in chips:
-        np.add.at(counts, tuple(plot_means(chip) // BIN), 1)
+        np.add.at(counts, tuple(window_means(chip) // BIN), 1)
     density = ndimage.gaussian_filter(counts, BLUR)
     brightness = np.indices(counts.shape).sum(0)
     rarest = np.quantile(density, 1 - KEPT, weights=density, method="inverted_cdf")
@@ -79,8 +79,10 @@ def distance_outside(levels: np.ndarray, envelope: np.ndarray) -> np.ndarray:
     return np.maximum(envelope[:, -2:-1] - along, along - envelope[:, -1:]).max(0).clip(0)
 
 
-def is_familiar(means: np.ndarray, table: np.ndarray | None, envelope: np.ndarray) -> np.ndarray:
-    """For each of (bands, 7, 7) plot means. The table is the finer test, where there is one."""
+def in_distribution(
+    means: np.ndarray, table: np.ndarray | None, envelope: np.ndarray
+) -> np.ndarray:
+    """For each of (bands, 7, 7) window means. The table is the finer test, where there is one."""
     if table is not None:
         return table[tuple(means // BIN)]
     return distance_outside(means.reshape(len(means), -1), envelope).reshape(means.shape[1:]) == 0

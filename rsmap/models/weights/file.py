@@ -19,16 +19,16 @@ from rsmap.models.weights import integrity
 from rsmap.models.weights.info import FORMAT_VERSION, WeightsInfo
 
 METADATA_KEY = "rsmap"
-# Suffixes of tensor names. A trunk's matrix gains `up @ down`; an int8 row is times its scale.
-LOW_RANK_UP, LOW_RANK_DOWN, INT8_SCALE = ":up", ":down", ":scale"
+# Suffixes of tensor names. A backbone's matrix gains `up @ down`; an int8 row is times its scale.
+LORA_UP, LORA_DOWN, INT8_SCALE = ":up", ":down", ":scale"
 SMALLEST_INT8_TENSOR = 1024
 SPLIT = "split:"
 """Starts the name of a tensor that holds the digests of one part of the training data."""
 PIXEL_HEAD = "pixel:"
-FAMILIAR, ENVELOPE = "familiar:colours", "familiar:envelope"
+COLOUR_TABLE, ENVELOPE = "familiar:colours", "familiar:envelope"
 RANGES, SPREADS = "ranges:", "spreads:"
 """Each starts the name of a layer that may run in int8."""
-NOT_OF_THE_NETWORK = SPLIT, PIXEL_HEAD, FAMILIAR, ENVELOPE, RANGES, SPREADS
+NOT_OF_THE_NETWORK = SPLIT, PIXEL_HEAD, COLOUR_TABLE, ENVELOPE, RANGES, SPREADS
 
 
 @dataclass(frozen=True)
@@ -48,8 +48,8 @@ class Weights:
         return self._under(PIXEL_HEAD)
 
     @cached_property
-    def familiar_colours(self) -> np.ndarray | None:
-        return self._under(FAMILIAR).get("")
+    def colour_table(self) -> np.ndarray | None:
+        return self._under(COLOUR_TABLE).get("")
 
     @cached_property
     def envelope(self) -> np.ndarray:
@@ -127,7 +127,7 @@ def read_weights(path: Path) -> Weights:
         fields.pop(integrity.CHECKSUM, None)
         return Weights(path, WeightsInfo.model_validate(fields), sha256)
     except ValidationError as error:
-        raise WeightsError(f"{path} has faulty metadata: {first_problem(error)}.") from error
+        raise WeightsError(f"{path} has invalid metadata: {first_problem(error)}.") from error
     except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
         raise WeightsError(
             f"{path} is not an rsmap weights file, or is damaged. `rsmap train` makes one."
@@ -158,7 +158,7 @@ def write_weights(
 
 
 def _row_scales(array: np.ndarray) -> np.ndarray:
-    """In 16 bits where those are fine enough: a low-rank update's rows are only 8 bytes long."""
+    """In 16 bits where those are fine enough: a LoRA update's rows are only 8 bytes long."""
     largest = np.abs(array).max(axis=tuple(range(1, array.ndim)), keepdims=True)
     exact = np.where(largest > 0, largest / np.float32(127), np.float32(1))
     short = np.nextafter(_halved(exact), np.inf)

@@ -1,41 +1,47 @@
 """What a weights file says about itself. docs/weights.md describes each field."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import ConfigDict, Field, PositiveFloat, model_validator
 
 from rsmap.core.choices import CELL, CHIP, MAX_CLASSES, Head, ModelName, SensorName
 from rsmap.core.legend import LandClass
 from rsmap.core.scaling import Scaling
 from rsmap.core.strict import Strict
-from rsmap.models.weights.backbones import Trunk
+from rsmap.models.weights.backbones import Backbone
 
 FORMAT_VERSION = 3
 
 
-class Provenance(Strict):
+class Aliased(Strict):
+    """A field's alias is its key in the file."""
+
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
+
+class Provenance(Aliased):
     data: str = ""
     terms: str = ""
-    ground_size: PositiveFloat | None = None
+    resolution: Annotated[PositiveFloat | None, Field(alias="ground_size")] = None
     """Metres in a pixel of the images, before any resizing."""
     split: dict[str, Any] = Field(default_factory=dict)
     recipes: tuple[dict[str, Any], ...] = ()
     """One for each run that led to these weights, the earliest first."""
 
 
-class Taught(Strict):
-    """Of weights that were taught from labels. They mix their bands into another network's colours,
+class FromLabels(Strict):
+    """Of weights that were trained on labels. They mix their bands into another network's colours,
     and have a head for each pixel's spectrum."""
 
     colours: Scaling
     start_outputs: int = Field(ge=2, le=MAX_CLASSES + 1)
     """Of the head that they replaced, which is kept if it finds cloud."""
     pixel_size: PositiveFloat
-    """Metres in a pixel of the map that they were taught on."""
+    """Metres in a pixel of the map that they were trained on."""
     temperature: PositiveFloat = 1.0
     given_bands: str | None = None
-    """The `--bands` that they were taught with, if the scene itself named none."""
+    """The `--bands` that they were trained with, if the scene itself named none."""
 
 
 class Storage(Strict):
@@ -61,12 +67,12 @@ class ReadWith(Strict):
     nodata: float | None = None
 
 
-class WeightsInfo(Strict):
+class WeightsInfo(Aliased):
     format_version: int = FORMAT_VERSION
     model: ModelName
     options: dict[str, Any] = Field(default_factory=dict)
     head: Head
-    trunk: Trunk | None = None
+    backbone: Annotated[Backbone | None, Field(alias="trunk")] = None
     classes: tuple[LandClass, ...] = Field(min_length=2, max_length=MAX_CLASSES)
     cloud_output: bool = False
     """The network has one more output after the classes: cloud."""
@@ -76,7 +82,7 @@ class WeightsInfo(Strict):
     chip: Literal[224, 448] = CHIP
     """Network pixels along the side of a chip."""
     scaling: Scaling
-    ground_size: PositiveFloat
+    resolution: Annotated[PositiveFloat, Field(alias="ground_size")]
     """Metres that one network pixel covers."""
     coarsest: PositiveFloat | None = None
     """If set, they take pixels up to this size, and enlarge none more than twofold: blur misleads
@@ -84,7 +90,7 @@ class WeightsInfo(Strict):
     min_area: float = Field(default=0.0, ge=0)
     """The default minimum mapping unit, in hectares."""
     temperature: PositiveFloat = 1.0
-    taught: Taught | None = None
+    from_labels: Annotated[FromLabels | None, Field(alias="taught")] = None
     read_with: ReadWith | None = None
     training: Provenance = Provenance()
     limits: tuple[str, ...] = ()
@@ -123,9 +129,9 @@ class WeightsInfo(Strict):
     def outputs(self) -> int:
         return len(self.classes) + self.cloud_output
 
-    def ground_size_for(self, pixel_size: float) -> float:
+    def resolution_for(self, pixel_size: float) -> float:
         """Metres that one network pixel covers in a scene with pixels of this size."""
-        return max(self.ground_size, pixel_size / 2) if self.coarsest else self.ground_size
+        return max(self.resolution, pixel_size / 2) if self.coarsest else self.resolution
 
     @property
     def inputs(self) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ from rsmap.models.weights.integrity import SHIPPED
 
 NAMES = ("sentinel2", "aerial")
 COARSEST_SHIPPED = 10.0
-"""Ground size of the coarsest shipped weights, in metres."""
+"""Resolution of the coarsest shipped weights, in metres."""
 AERIAL_BELOW = 2.5
 MAX_ENLARGEMENT = 4.04
 """Weights take pixels up to four times their own size, and a little for the map projection."""
@@ -35,10 +35,10 @@ def find_weights(name: str | Path, model: ModelName | None) -> Weights:
     return weights
 
 
-def suited_to(pixel_size: float, is_picture: bool) -> tuple[str, str]:
+def suited_to(pixel_size: float, is_rgb_image: bool) -> tuple[str, str]:
     """The name of the shipped weights for a scene, and why."""
     if pixel_size < AERIAL_BELOW:
         return "aerial", f"pixels under {AERIAL_BELOW} m"
-    if is_picture and pixel_size < 0.95 * COARSEST_SHIPPED:
-        return "aerial", "an 8-bit picture finer than Sentinel-2"
+    if is_rgb_image and pixel_size < 0.95 * COARSEST_SHIPPED:
+        return "aerial", "an 8-bit RGB image finer than Sentinel-2"
     return "sentinel2", f"pixels from {AERIAL_BELOW} to {4 * COARSEST_SHIPPED:.0f} m"

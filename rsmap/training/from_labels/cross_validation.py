@@ -1,4 +1,4 @@
-"""How taught heads do on ground that they were not fitted to, and what that sets in the weights."""
+"""How new heads do on ground that they were not fitted to, and what that sets in the weights."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace

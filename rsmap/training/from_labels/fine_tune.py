@@ -1,4 +1,4 @@
-"""Fuller teaching: the whole network goes on from the quick fit, on the labelled chips."""
+"""Fine-tuning: the whole network goes on from the quick fit, on the labelled chips."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ import torch
 from torch.utils.data import Dataset
 
 from rsmap.core.choices import CELL, CELLS, CHIP, Progress
-from rsmap.models.weights.file import LOW_RANK_DOWN
+from rsmap.models.weights.file import LORA_DOWN
 from rsmap.models.weights.info import WeightsInfo
 from rsmap.training.from_labels.heads import at_cells, draw_odds
 from rsmap.training.from_labels.sites import Site
@@ -63,7 +63,7 @@ class _Chips(Dataset[Sample]):
 
 
 @dataclass(frozen=True)
-class _Course(ReadyMade):
+class _FineTuningPlan(ReadyMade):
     recipe: Recipe
     info: WeightsInfo
     chips: _Chips
@@ -96,7 +96,7 @@ def fine_tune(
     ends = np.cumsum([len(site.labels) for site in sites])[:-1]
     weights = np.zeros(len(labels))
     weights[train] = draw_odds(labels[train], priors)
-    rank = next((len(t) for name, t in tensors.items() if name.endswith(LOW_RANK_DOWN)), 0)
+    rank = next((len(t) for name, t in tensors.items() if name.endswith(LORA_DOWN)), 0)
     schedule = Schedule(
         steps=steps,
         batch_size=BATCH_SIZE,
@@ -105,7 +105,9 @@ def fine_tune(
         low_rank=rank,
     )
     chips = _Chips(sites, np.split(weights, ends), len(priors), seed)
-    run = Run(_Course(Recipe(seed=seed, schedule=schedule), info, chips, steps), device, "auto")
+    run = Run(
+        _FineTuningPlan(Recipe(seed=seed, schedule=schedule), info, chips, steps), device, "auto"
+    )
     load_trained(run.scorer.network, tensors)
     if checkpoint.exists():
         run.resume(checkpoint)

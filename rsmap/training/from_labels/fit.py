@@ -1,4 +1,4 @@
-"""From labelled sites to the tensors of taught weights."""
+"""From labelled sites to the tensors of a weights file."""
 
 import logging
 import re
@@ -10,8 +10,8 @@ import torch
 
 from rsmap.core.choices import Progress
 from rsmap.core.errors import LabelError
+from rsmap.models.linear_probe import with_linear_probe
 from rsmap.models.scorer import ChipScorer, load_scorer
-from rsmap.models.taught import make_taught
 from rsmap.models.weights.file import PIXEL_HEAD, Weights
 from rsmap.models.weights.info import WeightsInfo
 from rsmap.training.from_labels import heads
@@ -30,7 +30,7 @@ Tensors = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TrainingSet:
     start: Weights
     info: WeightsInfo
     values: np.ndarray
@@ -43,15 +43,15 @@ class Lesson:
 
 
 def fit(
-    lesson: Lesson, tuning: Tuning, progress: Progress
+    training: TrainingSet, tuning: Tuning, progress: Progress
 ) -> tuple[WeightsInfo, Tensors, Validated]:
-    info, sites, priors = lesson.info, lesson.sites, lesson.priors
-    labels = lesson.joined(lambda site: site.labels)
-    places = lesson.joined(lambda site: site.ground), lesson.joined(lambda site: site.features)
+    info, sites, priors = training.info, training.sites, training.priors
+    labels = training.joined(lambda site: site.labels)
+    places = training.joined(lambda site: site.ground), training.joined(lambda site: site.features)
     folds = make_folds(np.random.default_rng(tuning.seed), labels, *places)
     if tuning.steps and not folds:
         raise LabelError("--steps needs classes labelled in two places or more, to validate on.")
-    scorer, tensors = _starting_point(lesson)
+    scorer, tensors = _starting_point(training)
     features, cloudy = heads.site_features(scorer.to(tuning.device), sites, progress)
     looks_cloudy = (np.bincount(labels, cloudy) > MOST_CLOUDY * np.bincount(labels)).any()
     if info.cloud_output and (tuning.steps or looks_cloudy):
@@ -75,7 +75,7 @@ def fit(
     else:
         tensors |= _head_tensors(feature_head(np.ones(len(labels), bool)), channels)
         if not info.scaling.raw:  # the encoder still sees the colours that it was measured on
-            tensors |= {n: t for n, t in lesson.start.int8_tensors().items() if ":encoder." in n}
+            tensors |= {n: t for n, t in training.start.int8_tensors().items() if ":encoder." in n}
         validated = validate(
             sites, folds, priors, lambda kept: feature_head(kept)(features).softmax(1).numpy().T
         )
@@ -83,15 +83,15 @@ def fit(
     return info, tensors, validated
 
 
-def _starting_point(lesson: Lesson) -> tuple[ChipScorer, Tensors]:
+def _starting_point(training: TrainingSet) -> tuple[ChipScorer, Tensors]:
     """The start's network behind a mix of the new bands. Its old head becomes the one for cloud."""
-    network = make_taught(load_scorer(lesson.start).network, lesson.info)
-    matrix, bias = colour_mix(lesson.values, lesson.info.scaling, lesson.start.info.scaling)
+    network = with_linear_probe(load_scorer(training.start).network, training.info)
+    matrix, bias = colour_mix(training.values, training.info.scaling, training.start.info.scaling)
     mix = {"colours.mix.weight": matrix[..., None, None], "colours.mix.bias": bias}
     mix = {name: array.astype(np.float32) for name, array in mix.items()}
     network.load_state_dict({n: torch.from_numpy(array) for n, array in mix.items()}, strict=False)
-    kept = {re.sub(r"^head\.", "head.cloud.", n): t for n, t in lesson.start.tensors().items()}
-    return ChipScorer(network, lesson.info).eval(), kept | mix
+    kept = {re.sub(r"^head\.", "head.cloud.", n): t for n, t in training.start.tensors().items()}
+    return ChipScorer(network, training.info).eval(), kept | mix
 
 
 def _head_tensors(head: torch.nn.Linear, channels: list[int]) -> Tensors:

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from rsmap.core.choices import CELLS, Progress
 from rsmap.inference.pixel_head import PixelHead
+from rsmap.models.linear_probe import LinearProbe
 from rsmap.models.scorer import ChipScorer
-from rsmap.models.taught import TaughtHead
 from rsmap.training.from_labels.sites import Site
 
 STEPS, BATCH = 300, 256
@@ -51,8 +51,8 @@ def site_features(
     for done, site in enumerate(sites, 1):
         chip = torch.from_numpy(site.chip[None]).to(device)
         stages = scorer.network.stages(scorer.standardise(chip))
-        maps = [TaughtHead.on_cells(TaughtHead.normalised(stage)) for stage in stages]
-        odds = TaughtHead.cloud_odds(cloud(stages)) if cloud else -torch.ones_like(maps[0][:, :1])
+        maps = [LinearProbe.on_cells(LinearProbe.normalised(stage)) for stage in stages]
+        odds = LinearProbe.cloud_odds(cloud(stages)) if cloud else -torch.ones_like(maps[0][:, :1])
         found = at_cells(torch.cat([*maps, odds], 1)[0], site.cells).cpu()
         features.append(found[:, :-1])
         cloudy.append(found[:, -1].numpy() > 0)

@@ -1,4 +1,4 @@
-"""Opening scenes to teach from: every band that they have, and how a network is to see them."""
+"""Opening scenes to train on: every band that they have, and how a network is to see them."""
 
 import logging
 import math
@@ -38,7 +38,7 @@ def separate_scenes(source: Any, options: Options) -> list[Any]:
 
 
 def every_band(source: Any, options: Options) -> Needs:
-    """As reflectance or a picture where the scene is understood, and else as its own numbers."""
+    """As reflectance or 8-bit RGB where the scene is understood, and else as raw pixel values."""
     tiles = find_products(source, options.mosaic)[0]
     product = tiles[0]
     if isinstance(options.bands, str) and not re.search("[=:]", options.bands):
@@ -61,7 +61,7 @@ def every_band(source: Any, options: Options) -> Needs:
     else:
         cause = SceneError("only some of its bands have names")
     needs = Needs(tuple(names) or unnamed_bands(count), raw=True)
-    open_scene(source, options, math.inf, needs)  # any other fault shows here
+    open_scene(source, options, math.inf, needs)  # any other error shows here
     log.info(
         "Training on raw pixel values (digital numbers), so the weights will suit only scenes with "
         "the same bands and scaling. They cannot be converted to reflectance: %s",

@@ -1,4 +1,4 @@
-"""The scenes to teach from, the weights to start from, and the size at which they meet."""
+"""The scenes to train on, the weights to start from, and the size at which they meet."""
 
 import logging
 import math
@@ -13,7 +13,7 @@ from rsmap.inference.as_trained import options_to_remember
 from rsmap.inference.job import Job, plan_job
 from rsmap.models.weights import registry
 from rsmap.models.weights.file import Weights
-from rsmap.models.weights.info import Taught
+from rsmap.models.weights.info import FromLabels
 from rsmap.scene import Scene, open_scene
 from rsmap.training.from_labels.input_bands import (
     every_band,
@@ -28,16 +28,16 @@ MOST_ENLARGED, MOST_REDUCED = 3, 8
 
 
 def plan_jobs(
-    source: Any, options: Options, ground_size: float | None
+    source: Any, options: Options, resolution: float | None
 ) -> tuple[list[Job], Weights, np.ndarray]:
     """A job for each scene, the weights to start from, and a sample of the scenes' values.
 
-    The jobs' weights have the new bands and ground size, and not yet the new classes.
+    The jobs' weights have the new bands and resolution, and not yet the new classes.
     """
     sources = separate_scenes(source, options)
     needs = every_band(sources[0], options)
     first = open_scene(sources[0], options, math.inf, needs)
-    start, pixel = _start_for(first, options), float(np.prod(first.grid.ground_size) ** 0.5)
+    start, pixel = _start_for(first, options), float(np.prod(first.grid.resolution) ** 0.5)
     known = start.info.scaling
     like_first = needs._replace(
         scaling=scaling_for(training_values([first], needs.bands), first, known)
@@ -52,17 +52,17 @@ def plan_jobs(
                 f"{scene.name} has other bands or units than {first.name}. See --bands."
             )
     values = training_values(scenes, needs.bands)
-    size = _network_size(pixel, start.info.ground_size, ground_size)
-    taught = Taught(colours=known, start_outputs=start.info.outputs, pixel_size=pixel)
+    size = _network_size(pixel, start.info.resolution, resolution)
+    from_labels = FromLabels(colours=known, start_outputs=start.info.outputs, pixel_size=pixel)
     changes = {
         "bands": needs.bands,
         "optional_bands": (),
         "scaling": scaling_for(values, first, known),
-        "ground_size": float(f"{size:.6g}"),
+        "resolution": float(f"{size:.6g}"),
         "cloud_output": start.info.cloud_output and first.units == known.units,
         "coarsest": None,
         "temperature": 1.0,
-        "taught": taught,
+        "from_labels": from_labels,
         "read_with": options_to_remember(sources[0], options),
     }
     draft = replace(start, info=start.info.model_copy(update=changes))
@@ -78,7 +78,7 @@ def plan_jobs(
 
 
 def _network_size(pixel: float, known: float, given: float | None) -> float:
-    """The ground size that the network knows, as nearly as the scene's pixels allow."""
+    """The resolution that the network knows, as nearly as the scene's pixels allow."""
     if given and not pixel / registry.MAX_ENLARGEMENT <= given <= 32 * pixel:
         raise OptionError(
             f"--ground-size must be from {pixel / 4:.3g} to {32 * pixel:.3g} m for this scene."
@@ -90,9 +90,9 @@ def _network_size(pixel: float, known: float, given: float | None) -> float:
 
 
 def _start_for(scene: Scene, options: Options) -> Weights:
-    suited = registry.suited_to(max(scene.grid.ground_size), scene.is_picture)[0]
+    suited = registry.suited_to(max(scene.grid.resolution), scene.is_rgb_image)[0]
     start = registry.find_weights(options.weights or suited, options.model)
-    if start.info.head != "dense" or start.info.taught or len(start.info.bands) != 3:
+    if start.info.head != "dense" or start.info.from_labels or len(start.info.bands) != 3:
         raise OptionError(
             f"--start {start.path.name} needs a dense head on three bands, as shipped weights have."
         )

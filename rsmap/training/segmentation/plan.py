@@ -18,7 +18,7 @@ from rsmap.core.errors import TrainingError
 from rsmap.core.legend import LandClass
 from rsmap.core.scaling import STEPS_16_BIT, ZERO_16_BIT, Scaling, from_16_bit, grey_levels
 from rsmap.models.factory import ENCODERS
-from rsmap.models.weights.backbones import pinned_trunk
+from rsmap.models.weights.backbones import pinned_backbone
 from rsmap.models.weights.colour_range import envelope_of
 from rsmap.models.weights.file import ENVELOPE, SPLIT, Weights
 from rsmap.models.weights.info import Provenance, WeightsInfo
@@ -29,7 +29,7 @@ from rsmap.training.segmentation.layouts import Layouts, pixel_numbers
 
 SCALING = Scaling(bits=16, white=0.275, mean=(87, 97, 104), std=(40, 40, 40), any_stretch=True)
 """All but `bits` describe 8-bit true colour, which is read as reflectance up to `white`."""
-GROUND_SIZE = 10.0
+RESOLUTION = 10.0
 ENVELOPE_CHIPS = 100
 UNCUT = Pasting(whole=1, patchwork=0, pasted=0)
 
@@ -137,12 +137,12 @@ def plan_segmentation(folder: Path, recipe: Recipe, start: Weights | None) -> Se
             "Add some, or change the recipe's validation_share or seed."
         )
     has_backbone = recipe.pretrained and recipe.options.get("encoder", True)
-    repo = ENCODERS[recipe.model].trunk_repo if has_backbone else None
+    repo = ENCODERS[recipe.model].backbone_repo if has_backbone else None
     info = WeightsInfo(
         model=recipe.model,
         options=recipe.options,
         head="pixel",
-        trunk=pinned_trunk(repo) if repo else None,
+        backbone=pinned_backbone(repo) if repo else None,
         classes=tuple(
             LandClass(name=c.name, colour=c.colour, water=c.water) for c in recipe.classes
         ),
@@ -151,13 +151,13 @@ def plan_segmentation(folder: Path, recipe: Recipe, start: Weights | None) -> Se
         optional_bands=BANDS[len(RGB) :],
         chip=recipe.chip,
         scaling=SCALING,
-        ground_size=GROUND_SIZE,
+        resolution=RESOLUTION,
         min_area=recipe.min_area,
         limits=recipe.limits,
         training=Provenance(
             data=recipe.data.name or folder.resolve().name,
             terms=recipe.data.terms,
-            ground_size=GROUND_SIZE,
+            resolution=RESOLUTION,
             split={"seed": recipe.seed, "validation_share": recipe.data.validation_share},
             recipes=(
                 *(start.info.training.recipes if start else ()),
@@ -165,6 +165,6 @@ def plan_segmentation(folder: Path, recipe: Recipe, start: Weights | None) -> Se
             ),
         ),
     )
-    if start and (start.info.model, start.info.trunk) != (info.model, info.trunk):
+    if start and (start.info.model, start.info.backbone) != (info.model, info.backbone):
         raise TrainingError(f"--start {start.path} has another network than the recipe.")
     return SegmentationPlan(recipe, info, folder, split)

@@ -13,7 +13,7 @@ from rsmap.training.recipe import Sensing
 from rsmap.training.segmentation.imagery import BANDS, GAIN, HAZE
 
 RGB, FOUR, SIX = 3, 4, 6
-"""How many of the bands a picture, a four-band sensor and Landsat have."""
+"""How many of the bands an 8-bit RGB image, a four-band sensor and Landsat have."""
 COARSE_BANDS = [band.startswith(("swir", "rededge")) for band in BANDS]
 """Sentinel-2 has these at 20 m."""
 BLUENESS = (HAZE / HAZE.max()).tolist()
@@ -146,7 +146,7 @@ def through_sensor(dice: Dice, image: Tensor, is_rgb: Tensor, shares: Sensing) -
         elif rng.random() < shares.blocky:
             image[chip, FOUR:] = _coarsened(image[chip, FOUR:], 2, "nearest")
         if bands <= FOUR and rng.random() < shares.picture / (1 if bands == RGB else 3):
-            image[chip, :bands] = _as_picture(rng, image[chip, :bands])
+            image[chip, :bands] = _as_rgb_image(rng, image[chip, :bands])
     levels = (image * STEPS_16_BIT + ZERO_16_BIT).round().clamp(1, 2**15 - 1)
     return (levels * present.to(image.device)).short()
 
@@ -157,7 +157,7 @@ def _coarsened(bands: Tensor, coarseness: float, enlargement: str) -> Tensor:
     return interpolate(small, side, mode=enlargement)[0]
 
 
-def _as_picture(rng: np.random.Generator, bands: Tensor, white: float = 0.275) -> Tensor:
+def _as_rgb_image(rng: np.random.Generator, bands: Tensor, white: float = 0.275) -> Tensor:
     """An 8-bit image with a stretch of its own, read back as if level 255 were `white`."""
     shares = (bands / rng.uniform(0.2, 0.42)).clamp(0, 1) ** (1 / (1 + 0.7 * rng.random() ** 2))
     return (255 * shares).round() * (white / 255)

@@ -1,4 +1,4 @@
-"""The shipped weights, on the sample and on real scenes. These fetch the trunk from the hub."""
+"""The shipped weights, on the sample and on real scenes. These fetch the backbone from the hub."""
 
 import os
 import subprocess
@@ -70,7 +70,7 @@ def test_the_default_precision_keeps_the_map(monkeypatch):
     assert agreement_with_fp32(scene, find_weights("sentinel2", None).path, monkeypatch) > 0.99
 
 
-def test_false_colour_is_called_unfamiliar_and_true_colour_is_not():
+def test_false_colour_is_out_of_distribution_and_true_colour_is_not():
     scene = rioxarray.open_rasterio(SAMPLE)[:, :224, :224]
     assert rsmap.classify(scene).warnings == []
     (warning,) = rsmap.classify(scene, bands="red=4,green=3,blue=2").warnings
@@ -183,10 +183,10 @@ def test_real_scenes_that_are_refused_with_a_remedy(test_data, name, remedy):
     assert Path(name).name in str(refusal.value)
 
 
-def test_taught_raleigh_beats_a_smoothed_random_forest(test_data):
+def test_training_on_raleigh_beats_a_smoothed_random_forest(test_data):
     folder = test_data / "scenes" / "labelled" / "raleigh"
     scene, polygons = folder / "landsat7_2000.tif", folder / "polygons.gpkg"
     rsmap.teach(scene, polygons, "w", field="label")
     mapped = rsmap.classify(scene, weights="w").save(polygons=False)["landcover"]
     found = rsmap.assess(mapped, folder / "landcover1996.tif", match="codes", exclude=polygons)
-    assert found.overall_accuracy > 0.64  # the forest's, by benchmarks/teaching.py
+    assert found.overall_accuracy > 0.64  # the forest's, by benchmarks/from_labels.py

@@ -77,22 +77,22 @@ def test_an_unreachable_hub_says_how_to_work_offline(monkeypatch, tmp_path):
         raise ConnectionError
 
     monkeypatch.setattr("huggingface_hub.hf_hub_download", unreachable)
-    (tmp_path / "swin.safetensors").write_bytes(b"trunk")
-    trunk = backbones.Trunk(
+    (tmp_path / "swin.safetensors").write_bytes(b"backbone")
+    backbone = backbones.Backbone(
         repo="nobody/swin", sha256=backbones.sha256_of(tmp_path / "swin.safetensors")
     )
     with pytest.raises(WeightsError, match=r"swin\.safetensors, and set RSMAP_TRUNKS"):
-        backbones.fetch_trunk(trunk)
+        backbones.fetch_backbone(backbone)
 
     monkeypatch.setenv("RSMAP_TRUNKS", str(tmp_path))
-    assert backbones.fetch_trunk(trunk) == tmp_path / "swin.safetensors"
+    assert backbones.fetch_backbone(backbone) == tmp_path / "swin.safetensors"
     (tmp_path / "swin.safetensors").write_bytes(b"another")
     with pytest.raises(WeightsError, match="checksum"):
-        backbones.fetch_trunk(trunk)
+        backbones.fetch_backbone(backbone)
 
 
 @pytest.mark.parametrize(
-    ("size", "is_picture", "name"),
+    ("size", "is_rgb_image", "name"),
     [
         (0.3, True, "aerial"),
         (2, False, "aerial"),
@@ -101,5 +101,5 @@ def test_an_unreachable_hub_says_how_to_work_offline(monkeypatch, tmp_path):
         (30, False, "sentinel2"),
     ],
 )
-def test_weights_are_chosen_by_the_scene(size, is_picture, name):
-    assert suited_to(size, is_picture)[0] == name
+def test_weights_are_chosen_by_the_scene(size, is_rgb_image, name):
+    assert suited_to(size, is_rgb_image)[0] == name

@@ -1,9 +1,9 @@
-"""Taught maps beside a smoothed random forest, on the pixels outside the training polygons.
+"""`rsmap train --labels` beside a smoothed random forest, outside the training polygons.
 
-    python benchmarks/teaching.py SCENE LABELS REFERENCE --field id
+    python benchmarks/from_labels.py SCENE LABELS REFERENCE --field id
 
 The labels' field holds the reference raster's codes. With --every 3, only every third polygon of
-each class is taught from, for a layer that covers the whole scene.
+each class is trained on, for a layer that covers the whole scene.
 """
 
 import argparse
@@ -33,9 +33,9 @@ def forest_map(scene, burnt):
 
 def rsmap_map(path, labels, field):
     with tempfile.TemporaryDirectory() as folder:
-        weights, started = Path(folder, "taught.safetensors"), time.perf_counter()
+        weights, started = Path(folder, "trained.safetensors"), time.perf_counter()
         rsmap.teach(path, labels, weights, field=field)
-        print(f"taught in {time.perf_counter() - started:.0f} s")
+        print(f"trained in {time.perf_counter() - started:.0f} s")
         result = rsmap.classify(path, weights=weights)
         codes = np.array([0, *(int(land.name) for land in result.legend.values())])
         return codes[result.landcover.to_numpy()]

@@ -57,26 +57,26 @@ def start(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def taught(tmp_path_factory, start):
-    folder = tmp_path_factory.mktemp("taught")
+def trained(tmp_path_factory, start):
+    folder = tmp_path_factory.mktemp("trained")
     rsmap.teach(named(folder / "scene.tif", TRUTH), drawn(), folder / "w", weights=start)
     return folder / "w"
 
 
-def test_another_scene_with_its_bands_in_another_order(taught):
+def test_another_scene_with_its_bands_in_another_order(trained):
     other = landscape(1100, 150, size=40, seed=1)  # over two tiles
-    found = mapped(named("other.tif", other, [4, 2, 3, 1, 0], seed=1), taught)
+    found = mapped(named("other.tif", other, [4, 2, 3, 1, 0], seed=1), trained)
     assert (found == other).mean() > 0.995
     with pytest.raises(RsmapError, match="needs a swir16 band"):
-        mapped(named("short.tif", other, range(4)), taught)
+        mapped(named("short.tif", other, range(4)), trained)
 
 
-def test_a_stream_one_pixel_wide_survives(taught):
+def test_a_stream_one_pixel_wide_survives(trained):
     codes = np.full((100, 100), 3)
     codes[:, 40] = WATER
     codes[60:, :30] = 0
     named("stream.tif", codes.clip(1), mask=codes > 0)
-    assert np.array_equal(mapped("stream.tif", taught), codes)
+    assert np.array_equal(mapped("stream.tif", trained), codes)
 
 
 def test_unnamed_numbers_through_the_command(command, start):
@@ -161,7 +161,7 @@ def test_a_class_that_cannot_be_told_apart_is_named(start, caplog):
         (lambda labels: labels.assign(kind=None), "is empty"),
     ],
 )
-def test_labels_that_cannot_teach_are_refused(start, change, message):
+def test_labels_that_cannot_be_trained_on_are_refused(start, change, message):
     with pytest.raises(RsmapError, match=message):
         rsmap.teach(named("scene.tif", TRUTH), change(drawn()), "w", weights=start, field="kind")
     assert not Path("w").exists()

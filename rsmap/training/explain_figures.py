@@ -1,4 +1,4 @@
-"""The files of `rsmap explain`: a sheet of Grad-CAM pictures, and a plot of the features."""
+"""The files of `rsmap explain`: a sheet of Grad-CAM heatmaps, and a plot of the features."""
 
 import itertools
 import math
@@ -17,7 +17,7 @@ from rsmap.training.explain import embed, final_features, grad_cam
 from rsmap.training.folders import Labelled
 from rsmap.training.reader import Reader, middle_chip
 
-MOST_PICTURES, MOST_POINTS, FEWEST_POINTS = 100, 3000, 5
+MOST_IMAGES, MOST_POINTS, FEWEST_POINTS = 100, 3000, 5
 BATCH = 16
 MARKERS = "o^sDv"
 SHEET_DPI, PAIR_PIXELS = 100, (440, 245)

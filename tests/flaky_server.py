@@ -1,7 +1,7 @@
-"""A file server on loopback that fails on request: `python faulty_server.py FOLDER [s3]`.
+"""A file server on loopback that fails on request: `python flaky_server.py FOLDER [s3]`.
 
 It serves ranges of the folder's files or, with `s3`, stands in front of a moto S3 server. It takes
-faults from `faults.json` and logs to `requests.jsonl`, both in the folder. It is a process of its
+errors from `errors.json` and logs to `requests.jsonl`, both in the folder. It is a process of its
 own because GDAL holds Python's lock during some requests.
 """
 
@@ -19,14 +19,14 @@ from urllib.parse import unquote, urlsplit
 LOCK = threading.Lock()
 
 
-def next_fault(first_byte):
+def next_error(first_byte):
     """A status, "drop", "stall" or none. Only reads that start from the plan's byte on are hit."""
-    plan = json.loads(Path("faults.json").read_text())
-    if first_byte < plan["from_byte"] or not plan["faults"]:
+    plan = json.loads(Path("errors.json").read_text())
+    if first_byte < plan["from_byte"] or not plan["errors"]:
         return None
-    fault = plan["faults"].pop(0)
-    Path("faults.json").write_text(json.dumps(plan))
-    return fault
+    error = plan["errors"].pop(0)
+    Path("errors.json").write_text(json.dumps(plan))
+    return error
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -40,18 +40,18 @@ class Handler(BaseHTTPRequestHandler):
         if refusal := self.refusal():
             status, headers, body = refusal, {"Content-Length": 0}, b""
         with LOCK, Path("requests.jsonl").open("a") as log:
-            fault = next_fault(int(wanted[1]) if wanted else 0) if body else None
+            error = next_error(int(wanted[1]) if wanted else 0) if body else None
             sent = {name.lower(): value for name, value in self.headers.items()}
             print(json.dumps({"path": self.path, "bytes": len(body), **sent}), file=log)
-        if fault == "stall":
+        if error == "stall":
             threading.Event().wait()
-        if isinstance(fault, int):
-            status, headers, body = fault, {"Content-Length": 0}, b""
+        if isinstance(error, int):
+            status, headers, body = error, {"Content-Length": 0}, b""
         self.send_response(status)
         for name, value in headers.items():
             self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(body[: len(body) // 2] if fault == "drop" else body)
+        self.wfile.write(body[: len(body) // 2] if error == "drop" else body)
 
     def refusal(self):
         """As on Azure, a folder that holds a file `token` serves only requests with that query."""

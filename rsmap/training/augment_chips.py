@@ -1,11 +1,14 @@
-"""What real scenes have and training sets lack. Images are float grey levels (rows, columns, 3)."""
+"""Augmentation of cut-and-paste chips, with what real scenes have and training sets lack.
+
+Images are float grey levels (rows, columns, 3).
+"""
 
 import cv2
 import numpy as np
 from numpy.random import Generator
 
 from rsmap.core.choices import CHIP
-from rsmap.training.recipe import Disturbance
+from rsmap.training.recipe import ChipAugmentation
 from rsmap.training.shapes import plot, smooth_noise
 
 # Light that clear air scatters into a satellite's red, green and blue, as grey levels.
@@ -110,7 +113,7 @@ def add_cloud(rng: Generator, image: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return (ground + opacity[..., None] * (cloud - ground)).astype(np.float32), opacity
 
 
-def through_sensor(rng: Generator, image: np.ndarray, shares: Disturbance) -> np.ndarray:
+def through_sensor(rng: Generator, image: np.ndarray, shares: ChipAugmentation) -> np.ndarray:
     """The image as another sensor records it on another day, in 8 bits."""
     if rng.random() < shares.true_colour:  # made for the eye: haze taken off, dark tones lifted
         image = _haze(image, rng.uniform(-0.9, -0.3)).clip(0) * rng.uniform(0.65, 1.1)
@@ -147,7 +150,7 @@ def through_sensor(rng: Generator, image: np.ndarray, shares: Disturbance) -> np
 
 
 def _stretch(rng: Generator, image: np.ndarray) -> np.ndarray:
-    """Each maker of 8-bit pictures has their own gamma, contrast, saturation and white balance."""
+    """Each 8-bit RGB image has its own gamma, contrast, saturation and white balance."""
     gamma, contrast, saturation = np.exp(rng.normal(0, (0.18, 0.18, 0.25)))
     image = 255 * (image.clip(0) / 255) ** gamma
     grey = image.mean(2, keepdims=True)

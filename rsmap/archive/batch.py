@@ -85,7 +85,7 @@ def _batch(
     named = [collections] if isinstance(collections, str) else collections
     filters = Filters(settings.options.aoi, dates, max_cloud, named, settings.options.crs)
     entries = find_scenes(sources, filters, settings.options.mosaic)
-    with results.faults_of(destination):
+    with results.errors_of(destination):
         _check_ours(destination)
         listings = partial(Listings, destination, sources, filters, entries)
         if dry_run:
@@ -239,8 +239,8 @@ def _order(row: Row) -> tuple[str, str]:
 def _check_ours(destination: Destination) -> None:
     if not destination.exists(FAILED):
         for name in filter(destination.exists, (SUMMARY, CATALOGUE, INDEX)):
-            address = destination.address(name)
-            raise OutputError(f"{address} is not from rsmap, and would be replaced. Change -o.")
+            url = destination.url(name)
+            raise OutputError(f"{url} is not from rsmap, and would be replaced. Change -o.")
 
 
 def _failed_before(destination: Destination) -> set[str]:

@@ -14,23 +14,23 @@ from rsmap.core.choices import CHIP, RGB
 from rsmap.core.errors import TrainingError
 from rsmap.core.legend import LandClass
 from rsmap.models.factory import ENCODERS
-from rsmap.models.weights.backbones import pinned_trunk
+from rsmap.models.weights.backbones import pinned_backbone
 from rsmap.models.weights.colour_range import colour_table, envelope_of
-from rsmap.models.weights.file import ENVELOPE, FAMILIAR, SPLIT, Weights
+from rsmap.models.weights.file import COLOUR_TABLE, ENVELOPE, SPLIT, Weights
 from rsmap.models.weights.info import Provenance, WeightsInfo
 from rsmap.runtime import Network
 from rsmap.training import folders
-from rsmap.training.cut_and_paste import Mosaics
+from rsmap.training.cut_and_paste import PastedChips
 from rsmap.training.folders import Part, Split
 from rsmap.training.labelled_chip import ReadyMade, Sample
 from rsmap.training.patches import Patch
 from rsmap.training.reader import Reader, Survey, middle_chip, options_to_remember
-from rsmap.training.recipe import Disturbance, Recipe
+from rsmap.training.recipe import ChipAugmentation, Recipe
 from rsmap.training.shores import water_of
 from rsmap.training.teacher import mapped_by
 from rsmap.training.whole_images import Shuffled, WholeImages
 
-FAMILIAR_CHIPS = 500
+COLOUR_TABLE_CHIPS = 500
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Plan(ReadyMade):
 
     def training_images(self) -> WholeImages:
         zoom = CHIP / self.recipe.augment.test_size
-        reader = replace(self.reader, ground_size=self.reader.ground_size / zoom)
+        reader = replace(self.reader, resolution=self.reader.resolution / zoom)
         return WholeImages(self.split["train"], reader, self.info.outputs)
 
     def training_chips(self) -> Dataset[Sample]:
@@ -67,13 +67,13 @@ class Plan(ReadyMade):
         patches = self._training_patches
         if self.teacher:
             patches = mapped_by(self.teacher.load(), patches, self.recipe)
-        return Mosaics(patches, self.recipe, count, len(self.info.training.recipes) - 1)
+        return PastedChips(patches, self.recipe, count, len(self.info.training.recipes) - 1)
 
     def validation_chips(self) -> Dataset[Sample]:
         if self.info.head == "chip":
             return WholeImages(self.split["validation"], self.reader, self.info.outputs)
         patches = self._patches("validation")
-        return Mosaics(patches, self.recipe, self.recipe.schedule.validation_chips)
+        return PastedChips(patches, self.recipe, self.recipe.schedule.validation_chips)
 
     @cached_property
     def _training_patches(self) -> list[Patch]:
@@ -106,30 +106,30 @@ class Plan(ReadyMade):
                 seen += before["steps"] * before["batch_size"]
             else:
                 seen += (before["epochs"] or 1) * len(self.split["train"])
-        return seen >= FAMILIAR_CHIPS
+        return seen >= COLOUR_TABLE_CHIPS
 
     def sample_chips(self, count: int, device: torch.device) -> np.ndarray:
         if self.info.head == "chip":
             return _images(Shuffled(self.training_images(), self.recipe, count))
-        return _images(Mosaics(self._training_patches, self.recipe, count))
+        return _images(PastedChips(self._training_patches, self.recipe, count))
 
     def range_tensors(self, device: torch.device) -> dict[str, np.ndarray]:
         """For the out-of-distribution check."""
-        return self.envelope() | (self.familiar_colours() if self.knows_its_data else {})
+        return self.envelope() | (self.colour_table() if self.knows_its_data else {})
 
-    def familiar_colours(self) -> dict[str, np.ndarray]:
-        """Of clear mosaics."""
+    def colour_table(self) -> dict[str, np.ndarray]:
+        """Of chips with no cloud."""
         if self.info.head == "chip" or self.info.bands != RGB:
             return {}
         clear = self.recipe.disturbance.model_copy(update={"cloud": 0})
         recipe = self.recipe.model_copy(update={"disturbance": clear})
-        mosaics = Mosaics(self._training_patches, recipe, FAMILIAR_CHIPS)
-        return {FAMILIAR: colour_table(_images(mosaics))}
+        chips = PastedChips(self._training_patches, recipe, COLOUR_TABLE_CHIPS)
+        return {COLOUR_TABLE: colour_table(_images(chips))}
 
     def envelope(self) -> dict[str, np.ndarray]:
         """Of images from all over the training split, with no augmentation."""
         images = self.split["train"]
-        chosen = images[:: math.ceil(len(images) / FAMILIAR_CHIPS)]
+        chosen = images[:: math.ceil(len(images) / COLOUR_TABLE_CHIPS)]
         return {ENVELOPE: envelope_of(middle_chip(self.reader.read(i.path)) for i in chosen)}
 
     def digests(self) -> dict[str, np.ndarray]:
@@ -160,7 +160,7 @@ def plan_training(
         recipe = recipe.model_copy(update={"classes": classes})
     split = folders.split_images(found, recipe)
     survey = Survey.of([image.path for image in split["train"]], recipe.data)
-    if not (survey.ground_size and survey.extent):
+    if not (survey.resolution and survey.extent):
         raise TrainingError(
             f"The images in {data} do not say how large their pixels are, and a map made at "
             "another scale would be wrong. Pass --ground-size in metres: 0.3 for UC Merced, 10 "
@@ -174,21 +174,21 @@ def plan_training(
         raise TrainingError(
             f"The recipe's scaling needs a mean and a std for each of {survey.bands}."
         )
-    if survey.bands != RGB and (recipe.disturbance != Disturbance() or scaling.smooth_chroma):
+    if survey.bands != RGB and (recipe.disturbance != ChipAugmentation() or scaling.smooth_chroma):
         raise TrainingError("[disturbance] and smooth_chroma are for red, green and blue alone.")
-    size = survey.extent / recipe.augment.test_size if recipe.head == "chip" else survey.ground_size
+    size = survey.extent / recipe.augment.test_size if recipe.head == "chip" else survey.resolution
     size = float(f"{recipe.mosaic.ground_size or size:.6g}")
-    reader = Reader(survey.bands, scaling, recipe.data, size, survey.ground_size)
+    reader = Reader(survey.bands, scaling, recipe.data, size, survey.resolution)
     for image in split["validation"] + ([] if "test" in found else split["test"]):
         reader.read(image.path)  # a corrupt one is named now, not hours from now
 
-    repo = ENCODERS[recipe.model].trunk_repo if recipe.pretrained else None
+    repo = ENCODERS[recipe.model].backbone_repo if recipe.pretrained else None
     has_water = survey.bands == RGB and any(land.water for land in recipe.classes)
     info = WeightsInfo(
         model=recipe.model,
         options=recipe.options,
         head=recipe.head,
-        trunk=pinned_trunk(repo) if repo else None,
+        backbone=pinned_backbone(repo) if repo else None,
         classes=tuple(
             LandClass(name=c.name, colour=c.colour, water=c.water) for c in recipe.classes
         ),
@@ -196,7 +196,7 @@ def plan_training(
         bands=survey.bands,
         optional_bands=("nir",) if has_water else (),
         scaling=scaling,
-        ground_size=size,
+        resolution=size,
         min_area=recipe.min_area,
         coarsest=recipe.coarsest,
         limits=recipe.limits,
@@ -204,7 +204,7 @@ def plan_training(
         training=Provenance(
             data=recipe.data.name or data.resolve().name,
             terms=recipe.data.terms,
-            ground_size=survey.ground_size,
+            resolution=survey.resolution,
             split={
                 "seed": recipe.seed,
                 "validation_share": recipe.data.validation_share,
@@ -223,13 +223,13 @@ def plan_training(
     return Plan(recipe, info, split, reader, start, teacher)
 
 
-def _images(chips: Mosaics | Shuffled) -> np.ndarray:
+def _images(chips: PastedChips | Shuffled) -> np.ndarray:
     return np.stack([chips[index].image for index in range(len(chips))])
 
 
 def _check_start(start: Weights, info: WeightsInfo, split: Split) -> None:
-    if _has_seen(start, info, split) or start.info.trunk != info.trunk:
-        raise TrainingError(f"--start {start.path} has another trunk or split than the recipe.")
+    if _has_seen(start, info, split) or start.info.backbone != info.backbone:
+        raise TrainingError(f"--start {start.path} has another backbone or split than the recipe.")
     if start.info.bands != info.bands:
         raise TrainingError(f"--start {start.path} has other bands than the data.")
 
@@ -237,12 +237,12 @@ def _check_start(start: Weights, info: WeightsInfo, split: Split) -> None:
 def _check_teacher(teacher: Weights, info: WeightsInfo, split: Split) -> None:
     def takes(weights: WeightsInfo) -> tuple[object, ...]:
         levels = weights.scaling.white, weights.scaling.ranges
-        return weights.class_names, weights.bands, weights.ground_size, levels, weights.head
+        return weights.class_names, weights.bands, weights.resolution, levels, weights.head
 
     if takes(teacher.info) != takes(info) or info.head != "dense":
         raise TrainingError(
             f"--teacher {teacher.path} and the recipe need a dense head each, and the same "
-            "classes, bands, scaling and ground size."
+            "classes, bands, scaling and resolution."
         )
     if _has_seen(teacher, info, split):
         raise TrainingError(f"--teacher {teacher.path} has another split than the recipe.")

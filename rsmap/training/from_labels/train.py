@@ -20,7 +20,7 @@ from rsmap.models.weights.file import ENVELOPE, write_weights
 from rsmap.models.weights.info import FORMAT_VERSION, Provenance
 from rsmap.runtime.devices import choose_device
 from rsmap.training.from_labels.fine_tune import Tuning
-from rsmap.training.from_labels.fit import Lesson, fit
+from rsmap.training.from_labels.fit import TrainingSet, fit
 from rsmap.training.from_labels.heads import class_priors
 from rsmap.training.from_labels.scene_labels import place_labels
 from rsmap.training.from_labels.sites import Site, find_sites
@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 SMALLEST_PIXELS = 4
 """The default minimum mapping unit."""
-LIMIT = "They know only the classes that were labelled, as those looked in the scenes taught from."
+LIMIT = "They know only the classes that were labelled, as those looked in the training scenes."
 
 
 def teach(
@@ -70,11 +70,11 @@ def teach(
     found = find_sites(sources, len(classes), np.random.default_rng(seed))
     sites, classes, totals = _usable(*found, classes)
     draft = jobs[0].info.model_copy(update={"classes": tuple(classes)})
-    lesson = Lesson(start, draft, values, sites, class_priors(totals))
-    info, tensors, validated = fit(lesson, tuning, progress)
+    training = TrainingSet(start, draft, values, sites, class_priors(totals))
+    info, tensors, validated = fit(training, tuning, progress)
 
     names, area = tuple(land.name for land in classes), jobs[0].grid.pixel_area
-    codes = lesson.joined(lambda site: site.labels)
+    codes = training.joined(lambda site: site.labels)
     _note_lost(Confusion.of(names, codes, validated.fitted))
     # Each class was thinned to about the same count, and now weighs as it was labelled again.
     counts = Confusion.of(names, validated.true, validated.found).counts
@@ -87,13 +87,13 @@ def teach(
         fitted["given_bands"] = str(checked.bands)
     changes = {
         "format_version": FORMAT_VERSION,
-        "taught": info.taught and info.taught.model_copy(update=fitted),
+        "from_labels": info.from_labels and info.from_labels.model_copy(update=fitted),
         "limits": (LIMIT,),
         "min_area": round((SMALLEST_PIXELS - 0.5) * area / 1e4, 8),
         "training": Provenance(
             data=f"Labels on {', '.join(job.scene.stem for job in jobs)}",
             terms=f"Builds on {start.path.name}. {start.info.training.terms}".strip(),
-            ground_size=area**0.5,
+            resolution=area**0.5,
             split={"seed": seed, "steps": steps},
         ),
         "scores": {"validation_accuracy": round(confusion.overall, 4)} if counts.any() else {},
@@ -127,7 +127,7 @@ def _usable(
     if len(kept) < 2:
         names = "".join(f", {land.name}" for land in kept)
         raise LabelError(
-            f"Teaching needs two classes or more on clear ground, and has {len(kept)}{names}."
+            f"Training needs two classes or more on clear ground, and has {len(kept)}{names}."
         )
     if lost := [land.name for land in classes if land not in kept]:
         log.warning("Classes with no usable pixel, left out of the legend: %s.", ", ".join(lost))

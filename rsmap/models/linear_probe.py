@@ -25,7 +25,7 @@ class Colours(nn.Module):
         return self.standardise(255 * self.mix(bands).clamp(0, 1))
 
 
-class TaughtHead(nn.Module):
+class LinearProbe(nn.Module):
     """A linear layer over every feature map. The head that it replaces still finds cloud."""
 
     def __init__(self, channels: Sequence[int], classes: int, cloud: DenseHead | None) -> None:
@@ -56,10 +56,10 @@ class TaughtHead(nn.Module):
         return logits[:, -1:] - logits[:, :-1].logsumexp(1, keepdim=True)
 
 
-def make_taught(network: Classifier, info: WeightsInfo) -> Classifier:
-    """Refit, in place, the dense network that some taught weights started from."""
-    if info.taught:
+def with_linear_probe(network: Classifier, info: WeightsInfo) -> Classifier:
+    """Refit, in place, the dense network that weights trained on labels started from."""
+    if info.from_labels:
         cloud = network.head if info.cloud_output and isinstance(network.head, DenseHead) else None
-        network.colours = Colours(len(info.bands), info.taught.colours)
-        network.head = TaughtHead(network.encoder.channels, len(info.classes), cloud)
+        network.colours = Colours(len(info.bands), info.from_labels.colours)
+        network.head = LinearProbe(network.encoder.channels, len(info.classes), cloud)
     return network
