@@ -2,18 +2,20 @@
 
 EUROSAT is the training split of EuroSAT RGB. SNOW_SPECTRA holds the tables of labelled Sentinel-2
 spectra of Aberle and others; patches are painted with them, since images of snow are scarce.
+Salt marsh is painted too, from the grass that `labels.py` has found, so run that first.
 """
 
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pandas
-from folder import CODES, read_rows, write_bands
+from folder import CODES, read_bands, read_rows, write_bands
 from PIL import Image
 
-from rsmap.training.shapes import smooth_noise
+from rsmap.training.shapes import ribbon_path, smooth_noise
 
 EUROSAT = {
     "AnnualCrop": "crops",
@@ -31,6 +33,11 @@ SURFACES = {1: "snow_ice", 2: "snow_ice", 3: "snow_ice", 4: "bare", 5: "water"}
 TABLES = {"L1C": "Sentinel-2_TOA_training_data.csv", "L2A": "Sentinel-2_SR_training_data.csv"}
 COLUMNS = ["B2", "B3", "B4", "B5", "B6", "B7", "B8", "B11", "B12"]
 PAINTED_SIDE, PER_DATE = 128, 8
+MUD = np.array(
+    [[300, 420, 360, 330, 200, 190, 160, 40, 30], [600, 800, 850, 900, 700, 720, 650, 200, 120]]
+)
+"""Level-2A spectra of the water between a marsh's stems, from dark to silty."""
+MARSHES = 300
 
 Patch = tuple[dict[str, object], np.ndarray, np.ndarray]
 """Its row of the index, its bands and each pixel's class."""
@@ -65,9 +72,36 @@ def painted(folder: Path) -> Iterator[Patch]:
                 yield row, bands, codes[fields.argmax(0)]
 
 
+def marshes(folder: Path) -> Iterator[Patch]:
+    """Herbs that stand in muddy water mix the two spectra, and creeks run through them."""
+    rng, made = np.random.default_rng(0), 0
+    for row in read_rows(folder):
+        if row["level"] != "L2A" or row["labelled"] == "yes" or made == MARSHES:
+            continue
+        found = read_bands(folder / "labels" / row["file"]).argmax(0)
+        is_herb = np.isin(found, [CODES["grass"], CODES["shrub"], CODES["flooded_vegetation"]])
+        if is_herb.mean() < 0.6 or max(found.shape) > PAINTED_SIDE:
+            continue
+        herbs = read_bands(folder / "images" / row["file"]).astype(float)
+        usual = np.median(herbs[:, is_herb], axis=1)[:, None, None]
+        herbs = usual + 0.5 * (herbs - usual) * is_herb
+        herbs[-2:] *= rng.uniform(0.55, 0.9)  # wet ground is dark in short-wave infrared
+        cover = rng.uniform(0.3, 0.65) + 0.06 * smooth_noise(rng, found.shape, rng.uniform(5, 25))
+        creeks = np.zeros(found.shape, np.uint8)
+        for _ in range(rng.integers(4)):
+            path, width = ribbon_path(rng, len(found), 1, 5)
+            cv2.polylines(creeks, [path], False, (1,), width)
+        cover *= 1 - cv2.GaussianBlur(creeks.astype(float), (0, 0), 0.7)
+        water = (MUD[0] + rng.random() * (MUD[1] - MUD[0]))[:, None, None]
+        codes = np.where(creeks, CODES["water"], CODES["flooded_vegetation"])
+        made += 1
+        own = {"file": f"marsh_{made}.tif", "level": "L2A", "place": row["place"]}
+        yield own, water + cover * (herbs - water), codes
+
+
 def main(folder: Path, eurosat_folder: Path, spectra_folder: Path) -> None:
     rows: dict[object, object] = {row["file"]: row for row in read_rows(folder)}
-    for row, bands, codes in (*eurosat(eurosat_folder), *painted(spectra_folder)):
+    for row, bands, codes in (*eurosat(eurosat_folder), *painted(spectra_folder), *marshes(folder)):
         write_bands(
             folder / "images" / str(row["file"]), bands.round().clip(1, 30000).astype(np.uint16)
         )
