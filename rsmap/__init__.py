@@ -54,3 +54,7 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'rsmap' has no attribute '{name}'")
     return getattr(import_module(f"rsmap.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
