@@ -9,11 +9,13 @@ from typer import Argument, Context, Exit, Option
 
 import rsmap
 from rsmap.cli import options
+from rsmap.cli.option_groups import mapping, reading, takes
 
 if TYPE_CHECKING:
     from rsmap.archive.summary import Archive
 
 
+@takes(reading, mapping)
 def batch(
     context: Context,
     sources: Annotated[
@@ -30,37 +32,14 @@ def batch(
     collections: Annotated[
         list[str] | None, Option("--collection", help="Of STAC Items. Give it again for more.")
     ] = None,
-    model: options.Model = None,
-    weights: options.Weights = None,
-    bands: options.Bands = None,
-    sensor: options.Sensor = None,
-    scale: options.Scale = None,
-    offset: options.Offset = None,
-    nodata: options.Nodata = None,
-    aoi: options.Aoi = None,
-    mask: options.Mask = None,
-    crs: options.Crs = None,
-    clouds: options.Clouds = "auto",
     mosaic: Annotated[
         bool, Option("--mosaic", help="Map each source's tiles as one scene.")
     ] = False,
-    overlap: options.Overlap = None,
-    per_chip: options.PerChip = False,
-    reclass: options.Reclass = None,
-    probabilities: options.Probabilities = False,
-    min_area: options.MinArea = None,
-    no_polygons: options.NoPolygons = False,
-    polygon_format: options.PolygonFormat = "gpkg",
-    simplify: options.Simplify = None,
+    *,
     no_merge: Annotated[bool, Option("--no-merge", help="Make no mosaic of the maps.")] = False,
-    device: options.Device = "auto",
-    precision: options.Precision = "auto",
-    workers: options.Workers = None,
-    scheduler: options.Scheduler = None,
-    block_size: options.BlockSize = None,
-    batch_size: options.BatchSize = None,
     dry_run: Annotated[bool, Option("--dry-run", help="List the scenes and the work.")] = False,
     as_json: options.AsJson = False,
+    **shared: Any,
 ) -> None:
     """Map an archive, and join its maps. Run it again to do only what is left.
 

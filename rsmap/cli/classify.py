@@ -3,48 +3,25 @@
 import json
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Context, Option
+from typer import Option
 
 import rsmap
 from rsmap.cli import options
+from rsmap.cli.option_groups import mapping, reading, takes
 
 
+@takes(reading, mapping)
 def classify(
-    context: Context,
     scene: options.Scene,
-    model: options.Model = None,
-    weights: options.Weights = None,
     output: Annotated[
         Path | None, Option("--output", "-o", help="A folder. [default: <stem>_rsmap]")
     ] = None,
-    bands: options.Bands = None,
-    sensor: options.Sensor = None,
-    scale: options.Scale = None,
-    offset: options.Offset = None,
-    nodata: options.Nodata = None,
-    aoi: options.Aoi = None,
-    mask: options.Mask = None,
-    crs: options.Crs = None,
-    clouds: options.Clouds = "auto",
-    mosaic: options.Mosaic = False,
-    overlap: options.Overlap = None,
-    per_chip: options.PerChip = False,
-    reclass: options.Reclass = None,
-    probabilities: options.Probabilities = False,
-    min_area: options.MinArea = None,
-    no_polygons: options.NoPolygons = False,
-    polygon_format: options.PolygonFormat = "gpkg",
-    simplify: options.Simplify = None,
-    device: options.Device = "auto",
-    precision: options.Precision = "auto",
-    workers: options.Workers = None,
-    scheduler: options.Scheduler = None,
-    block_size: options.BlockSize = None,
-    batch_size: options.BatchSize = None,
+    *,
     overwrite: options.Overwrite = False,
     as_json: options.AsJson = False,
+    **shared: Any,
 ) -> None:
     """Turn a scene into a land-cover map and polygons.
 
@@ -55,11 +32,12 @@ def classify(
     from rsmap.cli.terminal import print_areas, print_findings, print_table, progress_bar
     from rsmap.products.area_table import area_rows
 
+    polygons, polygon_format = not shared.pop("no_polygons"), shared.pop("polygon_format")
     with progress_bar() as show:
-        result = rsmap.classify(scene, progress=show, **options.api_options(context))
+        result = rsmap.classify(scene, progress=show, **shared)
         print_findings(result.findings, sys.stderr)
         paths = result.save(
-            output, polygons=not no_polygons, polygon_format=polygon_format, overwrite=overwrite
+            output, polygons=polygons, polygon_format=polygon_format, overwrite=overwrite
         )
     areas = area_rows(list(result.legend.values()), result.summary.hectares)
     if not any(area.share for area in areas):

@@ -4,28 +4,25 @@ import json
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Context, Option
+from typer import Option
 
 from rsmap.cli import options
+from rsmap.cli.option_groups import takes, training_images
 from rsmap.core.errors import WeightsError
 from rsmap.io.publish import publishing
 
 FIGURES = "precision", "recall", "specificity", "f1"
 
 
+@takes(training_images)
 def evaluate(
-    context: Context,
     data: options.ClassFolders,
     weights: Annotated[
         list[str], Option(help="sentinel2, or a file. Give it once for each repeat of a run.")
     ],
     model: options.Model = None,
     split: options.Split = "test",
-    ground_size: options.GroundSize = None,
-    bands: options.ImageBands = None,
-    sensor: options.Sensor = None,
-    scale: options.Scale = None,
-    offset: options.Offset = None,
+    *,
     output: Annotated[
         Path | None, Option("--output", "-o", help="A folder. [default: <weights>_evaluation]")
     ] = None,
@@ -33,6 +30,7 @@ def evaluate(
     precision: options.Precision = "auto",
     overwrite: options.Overwrite = False,
     as_json: options.AsJson = False,
+    **shared: Any,
 ) -> None:
     """Score weights on the class-folder images that they were not trained on.
 
@@ -57,7 +55,7 @@ def evaluate(
         )
     folder = output or Path(f"{files[0].path.stem}_evaluation")
     with publishing(folder, work.FILES, overwrite) as staging, progress_bar() as show:
-        chosen = [held_out(data, file, split, options.image_options(context)) for file in files]
+        chosen = [held_out(data, file, split, options.given(shared)) for file in files]
         runs = [
             work.evaluate(Network(file, device, precision), images, show)
             for file, images in zip(files, chosen, strict=True)

@@ -2,18 +2,19 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Argument, Context, Option
+from typer import Argument, Option
 
 from rsmap.cli import options
+from rsmap.cli.option_groups import takes, training_images
 from rsmap.core.errors import OptionError
 from rsmap.core.legend import name_key
 from rsmap.io.publish import input_files, publishing
 
 
+@takes(training_images)
 def explain(
-    context: Context,
     images: Annotated[list[Path], Argument(help="Images, or one folder of class folders.")],
     weights: Annotated[str, Option(help="sentinel2, or a file from `rsmap train`.")],
     model: options.Model = None,
@@ -22,17 +23,14 @@ def explain(
     ] = None,
     per_class: Annotated[int, Option(min=1, help="Grad-CAM heatmaps from each class folder.")] = 1,
     split: options.Split = "test",
-    ground_size: options.GroundSize = None,
-    bands: options.ImageBands = None,
-    sensor: options.Sensor = None,
-    scale: options.Scale = None,
-    offset: options.Offset = None,
+    *,
     output: Annotated[
         Path | None, Option("--output", "-o", help="A folder. [default: <weights>_explained]")
     ] = None,
     device: options.Device = "auto",
     overwrite: options.Overwrite = False,
     as_json: options.AsJson = False,
+    **shared: Any,
 ) -> None:
     """Draw where a network looks (Grad-CAM) and, for class folders, a t-SNE plot of its features.
 
@@ -57,15 +55,13 @@ def explain(
             f"One sheet holds up to {explain_figures.MOST_IMAGES} images. Give fewer."
         )
     if len(images) == 1 and images[0].is_dir():
-        chosen = held_out(images[0], file, split, options.image_options(context))
+        chosen = held_out(images[0], file, split, options.given(shared))
         count = per_class * len({image.label for image in chosen.images})
         shown = explain_figures.evenly(chosen.images, min(count, explain_figures.MOST_IMAGES))
         readers = {image.path: chosen.reader for image in shown}
         points = explain_figures.evenly(chosen.images, explain_figures.MOST_POINTS)
     else:
-        readers = {
-            path: reader_for(file, [path], options.image_options(context)) for path in images
-        }
+        readers = {path: reader_for(file, [path], options.given(shared)) for path in images}
         points = []
 
     names = list(explain_figures.FILES)[

@@ -1,13 +1,11 @@
 """Options that several commands share, declared once."""
 
-import dataclasses
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Context, Option
+from typer import Argument, Option
 
 from rsmap.core import choices
-from rsmap.core.options import Options
 
 Scene = Annotated[
     list[str],
@@ -97,13 +95,5 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace rsmap's own earl
 AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 
 
-def image_options(context: Context) -> dict[str, Any]:
-    """Those that were given of the options that say what class-folder images hold."""
-    names = "ground_size", "bands", "sensor", "scale", "offset"
-    return {name: context.params[name] for name in names if context.params[name] is not None}
-
-
-def api_options(context: Context) -> dict[str, Any]:
-    """Those of a command's values that the Python API takes too."""
-    names = {field.name for field in dataclasses.fields(Options)}
-    return {name: value for name, value in context.params.items() if name in names}
+def given(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}

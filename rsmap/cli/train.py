@@ -9,6 +9,7 @@ from typer import Argument, Context, Option
 
 import rsmap
 from rsmap.cli import options
+from rsmap.cli.option_groups import takes, training_images
 from rsmap.core.choices import Head, ModelName, TrainingPrecision
 from rsmap.core.errors import OptionError
 from rsmap.io.publish import check_free
@@ -18,6 +19,7 @@ FOR_LABELS = "field", "legend", "crs", "nodata", "mask", "mosaic"
 FOR_FOLDERS = "recipe", "head", "epochs", "train_share", "teacher", "precision", "workers"
 
 
+@takes(training_images)
 def train(
     context: Context,
     data: Annotated[
@@ -40,12 +42,8 @@ def train(
     steps: Annotated[
         int | None, Option(help="Steps of the optimiser. With --labels, fine-tune for this many.")
     ] = None,
-    ground_size: options.GroundSize = None,
+    *,
     seed: Annotated[int | None, Option(help="Of the split and of training. [default: 0]")] = None,
-    bands: options.ImageBands = None,
-    sensor: options.Sensor = None,
-    scale: options.Scale = None,
-    offset: options.Offset = None,
     nodata: options.Nodata = None,
     mask: options.Mask = None,
     mosaic: options.Mosaic = False,
@@ -70,6 +68,7 @@ def train(
     ] = None,
     overwrite: options.Overwrite = False,
     as_json: options.AsJson = False,
+    **shared: Any,
 ) -> None:
     """Train your own classes, from labels on a scene or from class folders.
 
@@ -84,7 +83,9 @@ def train(
         raise OptionError(f"--{misplaced[0].replace('_', '-')} {needs}.")
     if not labels and (len(data) > 1 or Path(data[0]).is_file()):
         raise OptionError("Give one folder of class folders, or pass --labels to train on a scene.")
-    report, lines = (_train_on_labels if labels else _train_on_folders)(context, given, output)
+    report, lines = (_train_on_labels if labels else _train_on_folders)(
+        options.given(shared), given, output
+    )
     print(json.dumps({"weights": str(output), **report}) if as_json else "\n".join(lines))
 
 
@@ -93,11 +94,11 @@ def _pick(given: dict[str, Any], *names: str) -> dict[str, Any]:
 
 
 def _train_on_labels(
-    context: Context, given: dict[str, Any], output: Path
+    images: dict[str, Any], given: dict[str, Any], output: Path
 ) -> tuple[dict[str, Any], list[str]]:
     from rsmap.cli.terminal import progress_bar, table_lines
 
-    settings = options.image_options(context) | _pick(given, *FOR_LABELS, "model", "device")
+    settings = images | _pick(given, *FOR_LABELS, "model", "device")
     settings |= _pick(given, "steps", "seed", "overwrite") | {"weights": given.get("start")}
     with progress_bar() as show:
         confusion = rsmap.teach(given["data"], given["labels"], output, progress=show, **settings)
@@ -124,7 +125,7 @@ def _train_on_labels(
 
 
 def _train_on_folders(
-    context: Context, given: dict[str, Any], output: Path
+    images: dict[str, Any], given: dict[str, Any], output: Path
 ) -> tuple[dict[str, Any], list[str]]:
     from rsmap.cli.terminal import progress_bar
     from rsmap.models.weights.registry import find_weights
@@ -132,7 +133,7 @@ def _train_on_folders(
     from rsmap.training.recipe import read_recipe
 
     changes = _pick(given, "model", "head", "seed")
-    changes["data"] = options.image_options(context) | _pick(given, "train_share")
+    changes["data"] = images | _pick(given, "train_share")
     changes["schedule"] = _pick(given, "epochs", "steps")
     recipe = read_recipe(Path(given["recipe"]) if "recipe" in given else None, changes)
     earlier: dict[str, Any] = {
