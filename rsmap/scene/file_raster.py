@@ -2,7 +2,6 @@
 
 import atexit
 import os
-import re
 import threading
 import uuid
 import warnings
@@ -26,8 +25,8 @@ from rsmap.core.grid import Box, Grid
 from rsmap.io import s3, urls
 from rsmap.io.gdal import gdal_error, read_with_gdal
 from rsmap.io.retries import ReadError
-from rsmap.scene.raster import BandHeader, Calibration, Header, Raster, check_size, number_in
-from rsmap.scene.sensors import sentinel2_calibration
+from rsmap.scene.file_tags import PALETTE_BANDS, band_headers, read_palette
+from rsmap.scene.raster import Header, Raster, check_size
 
 MAX_BANDS = 1024
 OPEN_FILES = 64
@@ -58,7 +57,7 @@ class FileRaster(Raster):
 
     def colours(self) -> np.ndarray | None:
         """Red, green, blue and alpha of each value, if the file's one band is a palette."""
-        return self._use(None, _read_palette)
+        return self._use(None, read_palette)
 
     def read(self, indexes: Sequence[int], grid: Grid, box: Box, step: int = 1) -> np.ndarray:
         warp, window = self._place(grid, box)
@@ -139,16 +138,11 @@ class FileRaster(Raster):
             file.read(file.count, window=Window(file.width - 1, file.height - 1, 1, 1))
         grid = self._read_grid(file)
         check_size(self.name, grid)
-        tags = file.tags()
         is_palette = self._expand_palette and file.colorinterp == (ColorInterp.palette,)
-        if is_palette:
-            bands = tuple(BandHeader("uint8", colour=c) for c in ("red", "green", "blue"))
-        else:
-            bands = tuple(_read_band_header(file, index, tags) for index in range(file.count))
         return Header(
             grid,
-            bands,
-            tags,
+            PALETTE_BANDS if is_palette else band_headers(file),
+            file.tags(),
             has_mask=is_palette or file.mask_flag_enums[0] == [MaskFlags.per_dataset],
             has_overviews=bool(file.overviews(1)),
             striped=file.block_shapes[0][1] == file.width > file.block_shapes[0][0],
@@ -235,35 +229,3 @@ def _rectified(file: Any) -> Any:
 def _utm(longitude: float, latitude: float) -> Any:
     zone = int((longitude + 180) % 360 // 6) + 1
     return rasterio.CRS.from_epsg((32600 if latitude >= 0 else 32700) + zone)
-
-
-def _read_band_header(file: Any, index: int, file_tags: dict[str, str]) -> BandHeader:
-    own = file.tags(index + 1)
-    tags = file_tags | own
-    declared = Calibration(file.scales[index], file.offsets[index])
-    name = tags.get("BANDNAME") or file.descriptions[index] or ""
-    if file.driver == "ENVI":
-        # GDAL adds the wavelength to the band's name.
-        name = re.sub(r"(^| \()[\d.]+ ?[A-Za-z]*\)?$", "", name) if "wavelength" in own else name
-        steps = number_in(file.tags(ns="ENVI").get("reflectance_scale_factor"))
-        declared = Calibration(1 / steps) if steps and declared == (1, 0) else declared
-    return BandHeader(
-        dtype=file.dtypes[index],
-        name=name,
-        colour=file.colorinterp[index].name,
-        nodata=file.nodatavals[index],
-        calibration=declared if declared != (1, 0) else sentinel2_calibration(tags),
-        wavelength=number_in(own.get("wavelength")),
-        states_offset="BOA_ADD_OFFSET" in tags or "RADIO_ADD_OFFSET" in tags,
-    )
-
-
-def _read_palette(file: Any) -> np.ndarray | None:
-    if file.colorinterp != (ColorInterp.palette,):
-        return None
-    palette = np.zeros((4, 1 << 16), np.uint8)
-    for value, colour in file.colormap(1).items():
-        palette[:, value] = colour
-    if file.nodata is not None:
-        palette[3, int(file.nodata)] = 0
-    return palette

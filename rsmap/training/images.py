@@ -67,25 +67,26 @@ def _read_raster(path: Path) -> Stored:
     from rasterio.errors import NotGeoreferencedWarning
 
     from rsmap.core.grid import Grid
+    from rsmap.scene.file_tags import PALETTE_BANDS, band_headers, read_palette
 
     with _opening, warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
         file = rasterio.open(path)
     with file:
         _check_size(path, *file.shape)
-        colours = [colour.name for colour in file.colorinterp]
-        values = _read_with_pillow(path).values if colours[0] == "palette" else file.read()
+        values, bands = file.read(), band_headers(file)
+        if (palette := read_palette(file)) is not None:
+            values, bands = palette[:3, values[0]], PALETTE_BANDS
         # Near infrared is often tagged as alpha too, and has other values than these.
-        if colours[-1] == "alpha" and np.isin(values[-1], (0, 255, 65535)).mean() > 0.8:
-            values = values[:-1]
-        names = tuple(name or "" for name in file.descriptions[: len(values)])
-        if not any(names) and sorted(colours[: len(values)]) == sorted(RGB):
-            names = tuple(colours[: len(values)])
-        calibrations = np.column_stack([file.scales, file.offsets])[: len(values)]
+        if bands[-1].colour == "alpha" and np.isin(values[-1], (0, 255, 65535)).mean() > 0.8:
+            values, bands = values[:-1], bands[:-1]
+        names, colours = tuple(band.name for band in bands), tuple(band.colour for band in bands)
+        if not any(names) and sorted(colours) == sorted(RGB):
+            names = colours
+        calibrations = None
+        if any(band.calibration for band in bands):
+            calibrations = np.array([band.calibration or (1, 0) for band in bands], float)
         size = None
         if file.crs and not file.transform.is_identity:
             grid = Grid(file.crs.to_wkt(), file.transform, *file.shape)
             size = float(np.prod(grid.resolution) ** 0.5)
-        stated = (calibrations != (1, 0)).any()
-        return Stored(
-            values, names if all(names) else (), calibrations if stated else None, file.nodata, size
-        )
+        return Stored(values, names if all(names) else (), calibrations, file.nodata, size)

@@ -110,6 +110,16 @@ def test_training_reads_tags_as_mapping_does():
     assert read_bands(Path("scene.tif"), Data()).values.max() < 1
 
 
+def test_training_reads_sentinel_2s_own_tags_as_mapping_does():
+    with rasterio.open(write_raster("chip.tif", np.full((3, 4, 4), 1500, np.uint16)), "r+") as file:
+        file.update_tags(BOA_QUANTIFICATION_VALUE=10000)
+        for band, name in enumerate(("B4", "B3", "B2"), 1):
+            file.update_tags(band, BANDNAME=name, BOA_ADD_OFFSET=-1000)
+    found = read_bands(Path("chip.tif"), Data(sensor="sentinel2"))
+    assert (found.names, found.units) == (("red", "green", "blue"), "reflectance")
+    assert found.values == pytest.approx(0.05, abs=1e-6)
+
+
 def test_zero_is_data_where_it_was_in_training(tmp_path):
     def write(path, values):
         return write_raster(path, (values[:1] - 0.03).clip(0).astype(np.float32))
