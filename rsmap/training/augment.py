@@ -1,4 +1,7 @@
-"""The papers' random changes to a whole image of (bands, 224, 224) grey levels."""
+"""The papers' random changes to a whole image of (bands, 224, 224) grey levels.
+
+torchvision's transforms are slower, fill corners with a constant, and some take only 1 or 3 bands.
+"""
 
 import math
 from collections.abc import Callable, Sequence

@@ -1,6 +1,7 @@
 """Muon (Jordan and others, 2024): each matrix moves along its orthogonalised momentum.
 
-torch's own takes no convolutions, and works in bf16, which most CPUs only emulate.
+torch's and timm's move one matrix at a time, in bf16, which most CPUs only emulate. torch's also
+takes no convolutions.
 """
 
 from collections import defaultdict
