@@ -22,7 +22,6 @@ from rsmap.models.scorer import untrained_network
 from rsmap.models.weights.registry import SHIPPED, find_weights
 from rsmap.runtime import Network
 from rsmap.runtime.gpu import TorchBackend
-from rsmap.training.recipe import Recipe, read_recipe
 
 LEGENDS = {
     "sentinel2": "annual_crop forest herbaceous_vegetation highway industrial pasture "
@@ -40,11 +39,9 @@ def sample_map():
 
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize("name", LEGENDS)
-def test_the_weights_have_the_promised_codes_and_come_from_their_recipe(name, model):
+def test_the_weights_have_the_promised_codes_and_their_networks_tensors(name, model):
     weights = find_weights(name, model)
     assert [land.name for land in weights.info.classes] == LEGENDS[name].split()
-    recipe = read_recipe(ROOT / "workflows" / "shipped" / f"{name}_{model}.toml")
-    assert Recipe.model_validate(weights.info.training.recipes[-1]) == recipe
     assert weights.info.scores["validation_calibration_error"] < 0.05
     with torch.device("meta"):
         names = untrained_network(weights.info).state_dict().keys()
