@@ -91,7 +91,7 @@ class Mapper:
             count("", 0, 1)
             row = Row(entry.name, "done", entry.folder, record=self._map(task, count), is_new=True)
             self.failures.passed()
-        except Exception as error:  # a error of rsmap's own in one scene must not cost the rest
+        except Exception as error:  # a bug of rsmap's own in one scene must not cost the rest
             if self.failures.stopped:
                 return Row(entry.name, "waiting")
             row = self.failures.row(entry, error)

@@ -9,7 +9,7 @@ import numpy as np
 from rsmap.core.chips import Index
 from rsmap.core.choices import CELLS, CLOUD, NODATA, OUTSIDE_AOI
 from rsmap.core.grid import Box
-from rsmap.inference import pixel_head
+from rsmap.inference import spectral_head
 from rsmap.inference.cut import NO_EVIDENCE, STRIP_ROWS, read_pixels
 from rsmap.inference.job import Job
 from rsmap.inference.ndwi import STEPS, water_odds
@@ -115,11 +115,11 @@ def _pixel_evidence(job: Job, tile: Box) -> np.ndarray | None:
     """(classes, rows, columns) log-odds from the pixels' own bands, if the weights have such."""
     if not job.info.from_labels or job.per_chip:
         return None
-    head = pixel_head.PixelHead.of(job.network.weights.pixel_head)
+    head = spectral_head.SpectralHead.of(job.network.weights.spectral_head)
     zoom = job.info.from_labels.pixel_size / job.grid.pixel_area**0.5
-    window = tile.grow(pixel_head.halo(zoom)).clip(job.grid.box)
+    window = tile.grow(spectral_head.halo(zoom)).clip(job.grid.box)
     values, state = read_pixels(job, window)
-    own = head.probabilities(pixel_head.standardised(values, job.info.scaling))
+    own = head.probabilities(spectral_head.standardised(values, job.info.scaling))
     at = np.s_[:, *tile.within(window)]
     return head.around(own, state == VALID, zoom)[at] + head.decisive(own[at])
 
@@ -154,8 +154,8 @@ def _with_evidence(
     planes: Iterator[np.ndarray], evidence: np.ndarray, temperature: float
 ) -> Iterator[np.ndarray]:
     land, water, *outputs = planes
-    logits = pixel_head.combined(outputs[: len(evidence)], evidence)
-    classes = pixel_head.softmax(logits / temperature) * land
+    logits = spectral_head.combined(outputs[: len(evidence)], evidence)
+    classes = spectral_head.softmax(logits / temperature) * land
     return iter([land, water, *classes, *outputs[len(evidence) :]])
 
 

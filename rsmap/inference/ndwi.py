@@ -10,7 +10,7 @@ STRONGEST = 8.0
 """The log-odds that the strongest evidence adds to the water classes."""
 NDWI_GAIN = 40.0
 FLOOR = 0.005
-"""Corrected reflectance can be negative, which would flip the index."""
+"""Corrected reflectance can be negative, which would flip NDWI."""
 
 
 class Limits(NamedTuple):
@@ -36,12 +36,12 @@ RGB_IMAGE = Limits(unsure=0.25, dark=0.2, bright=0.35, beyond=1, noise=0.1, clea
 def water_evidence(green: np.ndarray, nir: np.ndarray, limits: Limits = REFLECTANCE) -> np.ndarray:
     """Whole steps of evidence for each pixel, and none where near infrared is NaN."""
     green, nir = np.maximum(green, FLOOR), np.maximum(nir, FLOOR)
-    index = (green - nir) / (green + nir)
-    index -= index.clip(0, limits.unsure)
-    index *= NDWI_GAIN / STRONGEST
+    ndwi = (green - nir) / (green + nir)
+    ndwi -= ndwi.clip(0, limits.unsure)
+    ndwi *= NDWI_GAIN / STRONGEST
     most = ((limits.bright - nir) / (limits.bright - limits.dark)).clip(-limits.beyond, 1)
     least = ((limits.noise - nir) / (limits.clear - limits.noise)).clip(-1, 0)
-    steps = np.rint(np.minimum(np.maximum(index, least), most) * STEPS)
+    steps = np.rint(np.minimum(np.maximum(ndwi, least), most) * STEPS)
     steps[np.isnan(steps)] = 0
     return steps.astype(np.int8)
 

@@ -1,4 +1,4 @@
-"""A map as a matplotlib image."""
+"""A map as a matplotlib figure."""
 
 from typing import Any
 

@@ -24,11 +24,11 @@ LORA_UP, LORA_DOWN, INT8_SCALE = ":up", ":down", ":scale"
 SMALLEST_INT8_TENSOR = 1024
 SPLIT = "split:"
 """Starts the name of a tensor that holds the digests of one part of the training data."""
-PIXEL_HEAD = "pixel:"
+SPECTRAL_HEAD = "pixel:"
 COLOUR_TABLE, ENVELOPE = "familiar:colours", "familiar:envelope"
 RANGES, SPREADS = "ranges:", "spreads:"
 """Each starts the name of a layer that may run in int8."""
-NOT_OF_THE_NETWORK = SPLIT, PIXEL_HEAD, COLOUR_TABLE, ENVELOPE, RANGES, SPREADS
+NOT_OF_THE_NETWORK = SPLIT, SPECTRAL_HEAD, COLOUR_TABLE, ENVELOPE, RANGES, SPREADS
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,8 @@ class Weights:
         return self._read(lambda name: not name.startswith(NOT_OF_THE_NETWORK))
 
     @cached_property
-    def pixel_head(self) -> dict[str, np.ndarray]:
-        return self._under(PIXEL_HEAD)
+    def spectral_head(self) -> dict[str, np.ndarray]:
+        return self._under(SPECTRAL_HEAD)
 
     @cached_property
     def colour_table(self) -> np.ndarray | None:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from rsmap.inference.pixel_head import PixelHead, combined, softmax
+from rsmap.inference.spectral_head import SpectralHead, combined, softmax
 from rsmap.training.from_labels.folds import Fold
-from rsmap.training.from_labels.heads import draw_odds, fit_pixel_head
+from rsmap.training.from_labels.heads import draw_odds, fit_spectral_head
 from rsmap.training.from_labels.sites import Site
 
 LEAST_DECISIVE, DOUBT_MARGIN = 0.7, 0.05
@@ -19,7 +19,7 @@ UNMEASURED_TEMPERATURE = 3.0
 
 
 class Validated(NamedTuple):
-    head: PixelHead
+    head: SpectralHead
     """Fitted to every labelled pixel."""
     temperature: float
     true: np.ndarray
@@ -38,8 +38,8 @@ def validate(
     labels = np.concatenate([site.labels for site in sites])
     spectra = np.concatenate([s.spectra[:, *s.pixels.T].T for s in sites]).astype(np.float32)
 
-    def fit(train: np.ndarray) -> tuple[PixelHead, np.ndarray]:
-        head = fit_pixel_head(spectra[train], labels[train], priors)
+    def fit(train: np.ndarray) -> tuple[SpectralHead, np.ndarray]:
+        head = fit_spectral_head(spectra[train], labels[train], priors)
         logits = combined(network(train), np.concatenate([_around(head, s) for s in sites], axis=1))
         return head, logits
 
@@ -68,6 +68,6 @@ def validate(
     return Validated(head, temperature, true, logits.argmax(0), own_labels)
 
 
-def _around(head: PixelHead, site: Site) -> np.ndarray:
+def _around(head: SpectralHead, site: Site) -> np.ndarray:
     probabilities = head.probabilities(site.spectra.astype(np.float32))
     return head.around(probabilities, site.valid)[:, *site.pixels.T]

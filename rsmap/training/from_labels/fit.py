@@ -12,7 +12,7 @@ from rsmap.core.choices import Progress
 from rsmap.core.errors import LabelError
 from rsmap.models.linear_probe import with_linear_probe
 from rsmap.models.scorer import ChipScorer, load_scorer
-from rsmap.models.weights.file import PIXEL_HEAD, Weights
+from rsmap.models.weights.file import SPECTRAL_HEAD, Weights
 from rsmap.models.weights.info import WeightsInfo
 from rsmap.training.from_labels import heads
 from rsmap.training.from_labels.cross_validation import Validated, validate
@@ -79,7 +79,7 @@ def fit(
         validated = validate(
             sites, folds, priors, lambda kept: feature_head(kept)(features).softmax(1).numpy().T
         )
-    tensors |= {PIXEL_HEAD + name: array for name, array in asdict(validated.head).items()}
+    tensors |= {SPECTRAL_HEAD + name: array for name, array in asdict(validated.head).items()}
     return info, tensors, validated
 
 

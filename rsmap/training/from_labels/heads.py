@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from rsmap.core.choices import CELLS, Progress
-from rsmap.inference.pixel_head import PixelHead
+from rsmap.inference.spectral_head import SpectralHead
 from rsmap.models.linear_probe import LinearProbe
 from rsmap.models.scorer import ChipScorer
 from rsmap.training.from_labels.sites import Site
@@ -97,7 +97,7 @@ def fit_feature_head(
     return head
 
 
-def fit_pixel_head(spectra: np.ndarray, labels: np.ndarray, priors: np.ndarray) -> PixelHead:
+def fit_spectral_head(spectra: np.ndarray, labels: np.ndarray, priors: np.ndarray) -> SpectralHead:
     """`spectra` is (pixels, bands). No spectrum is beyond doubt until validation shows it."""
     with torch.random.fork_rng([]):
         torch.manual_seed(0)
@@ -108,4 +108,4 @@ def fit_pixel_head(spectra: np.ndarray, labels: np.ndarray, priors: np.ndarray) 
     # The network and both neighbourhoods each have the priors in them. One is taken out.
     lift = -np.log(priors).astype(np.float32)
     arrays = [parameter.numpy() for parameter in model.parameters()]
-    return PixelHead(arrays[0], arrays[1], arrays[2], arrays[3], never, lift)
+    return SpectralHead(arrays[0], arrays[1], arrays[2], arrays[3], never, lift)

@@ -13,7 +13,7 @@ from rsmap.core.choices import CELL, CHIP
 from rsmap.core.grid import Box
 from rsmap.inference.cut import cut_chips, read_pixels
 from rsmap.inference.job import Job
-from rsmap.inference.pixel_head import halo, standardised
+from rsmap.inference.spectral_head import halo, standardised
 from rsmap.labels.class_layer import CONFLICT, PlacedLabels
 from rsmap.labels.class_raster import ClassRaster
 from rsmap.scene.piece import VALID

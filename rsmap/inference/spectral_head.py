@@ -19,7 +19,7 @@ FARTHEST = 8.0
 
 
 @dataclass(frozen=True)
-class PixelHead:
+class SpectralHead:
     """One hidden layer over the standardised bands."""
 
     hidden: np.ndarray
