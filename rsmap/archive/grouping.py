@@ -13,6 +13,7 @@ import rasterio
 from rasterio.errors import RasterioError
 
 from rsmap.archive.entry import Entry, unsigned
+from rsmap.core.choices import PROBABILITIES_TAG
 from rsmap.core.errors import SceneError
 from rsmap.core.grid import Box
 from rsmap.io.urls import file_name, is_remote, shown
@@ -128,6 +129,8 @@ def _is_layer(path: str) -> bool:
         header := _header(path, expand_palette=False)
     ) is None:  # a product's own layer, or a scene that must fail
         return bool(PRODUCT_LAYER.search(file_name(path)))
+    if PROBABILITIES_TAG in header.tags:
+        return True
     is_udm2 = [band.dtype for band in header.bands] == ["uint8"] * 8
     return len(header.bands) < 3 or (is_udm2 and "_udm" in file_name(path).lower())
 

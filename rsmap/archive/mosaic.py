@@ -59,6 +59,7 @@ class Mosaic(TiledMap):
             for index in tile_indexes(box):
                 self._members[index].append((member, box))
         self.min_area = max(member.record.min_area for member in members)
+        self.has_thin_lines = any(member.record.has_thin_lines for member in members)
         grid, classes = base.part(whole), members[0].record.classes
         simplify = simplify_metres(simplify, grid)
         super().__init__(grid, self._members, classes, self.min_area, simplify, store)

@@ -41,6 +41,7 @@ class Record(BaseModel):
     transform: tuple[float, ...]
     shape: tuple[int, int]
     min_area: float
+    has_thin_lines: bool = False
     seconds: float
     chips: int = 0
     acquired: str = ""

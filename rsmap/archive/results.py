@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from rsmap.archive.destination import STATE, Destination
 from rsmap.archive.record import FORMAT_VERSION, RECORD, Record
+from rsmap.core.choices import PROBABILITIES_TAG
 from rsmap.core.errors import OutputError, SceneError
 from rsmap.io.content import content_digest, holds_only_statistics, sha256_of
 from rsmap.io.publish import aside_name, check_not_input
@@ -140,6 +141,6 @@ def _read_record(destination: Destination, folder: str) -> Record | None:
 
 def _opens(url: str) -> bool:
     with suppress(SceneError):
-        bands = FileRaster(url, expand_palette=False).header.bands
-        return len(bands) == 1 or url.endswith("_probabilities.tif")
+        header = FileRaster(url, expand_palette=False).header
+        return len(header.bands) == 1 or PROBABILITIES_TAG in header.tags
     return False

@@ -125,6 +125,7 @@ class Mapper:
                 classes=job.classes,
                 grouped_from=digest(job.info.class_names) if job.grouping.places else "",
                 min_area=job.min_area,
+                has_thin_lines=pipeline.has_thin_lines,
                 chips=summary.chips,
                 acquired=job.scene.acquired.isoformat() if job.scene.acquired else "",
                 warnings=tuple(summary.check.warnings()),

@@ -27,6 +27,8 @@ NO_PROBABILITY = 255
 
 LEGEND_TAG = "RSMAP_LEGEND"
 """The tag of a map's file that holds its legend."""
+PROBABILITIES_TAG = "RSMAP_PROBABILITIES"
+"""Tells a file of probabilities from a scene of as many bands. It holds the bands' codes."""
 
 ModelName = Literal["fg_swin_kan", "lace_net", "fs_lmffnet", "rmsenet", "csat"]
 Head = Literal["chip", "dense", "pixel"]

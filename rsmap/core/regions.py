@@ -1,7 +1,7 @@
 """Runs of equal pixels along rows, and the regions that they join into."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -14,6 +14,43 @@ def components(first: np.ndarray, second: np.ndarray, count: int) -> np.ndarray:
     """Number the groups that links join `count` things into, in order of their first member."""
     links = coo_array((np.ones(len(first), bool), (first, second)), shape=(count, count))
     return connected_components(links, directed=False)[1]
+
+
+class Joints(NamedTuple):
+    """Corners through which a thin line of one class runs on, from pixel to diagonal pixel."""
+
+    rows: np.ndarray
+    columns: np.ndarray
+    """Of the pixel above and to the left of each."""
+    is_falling: np.ndarray
+    """It joins that pixel to its opposite. Else it joins the other two."""
+
+    @classmethod
+    def of(cls, framed: np.ndarray) -> Self:
+        """In an image of classes and 0, whose outermost pixels are only looked at.
+
+        Two wide regions that touch at a corner stay apart. Where two classes cross, the one that
+        has fewer of the sixteen pixels around is the line.
+        """
+        codes, width = framed[1:-1, 1:-1], framed.shape[1]
+        down, across = codes[:-1] != codes[1:], codes[:, :-1] != codes[:, 1:]
+        is_junction = down[:, :-1] & down[:, 1:] & across[:-1] & across[1:]
+        rows, columns = np.divmod(np.flatnonzero(is_junction), max(1, is_junction.shape[1]))
+        offsets = np.add.outer(np.arange(4) * width, np.arange(4))
+        around = framed.take(np.add.outer(offsets, rows * width + columns))
+        claims = []
+        for square in (around, around[:, ::-1]):
+            is_own = square == square[1, 1]
+            are_wide = is_own[:2, :2].all((0, 1)) & is_own[2:, 2:].all((0, 1))
+            is_line = is_own[2, 2] & (square[1, 1] > 0) & ~are_wide
+            claims.append(is_line * (~is_own).sum((0, 1), np.uint8))
+        kept = claims[0] != claims[1]
+        return cls(rows[kept], columns[kept], (claims[0] > claims[1])[kept])
+
+    def pixels(self, width: int) -> np.ndarray:
+        """(2, joints): the flat indexes of the pixels that they join."""
+        first = self.rows * width + self.columns
+        return np.stack([first + ~self.is_falling, first + width + self.is_falling])
 
 
 @dataclass(frozen=True)
@@ -37,8 +74,8 @@ class Runs:
         starts = np.flatnonzero(is_start)
         return cls(codes.shape, starts, np.diff(starts, append=codes.size), flat[starts])
 
-    def regions(self) -> np.ndarray:
-        """The region of each run. Pixels join by their sides, not by their corners."""
+    def regions(self, joints: Joints | None = None) -> np.ndarray:
+        """The region of each run. Pixels join by their sides, and by the corners in `joints`."""
         height, width = self.shape
         # Two runs that touch do so at the start of one of them.
         above, below = (
@@ -48,7 +85,11 @@ class Runs:
         up = np.flatnonzero((self.codes[above] == self.codes) & (self.starts >= width))
         down = self.codes[below] == self.codes
         down = np.flatnonzero(down & (self.starts < (height - 1) * width))
-        return components(np.r_[up, down], np.r_[above[up], below[down]], len(self.starts))
+        links = [[up, above[up]], [down, below[down]]]
+        if joints:
+            links.append([*np.searchsorted(self.starts, joints.pixels(width), "right") - 1])
+        first, second = np.concatenate(links, axis=1)
+        return components(first, second, len(self.starts))
 
     def paint(self, values: np.ndarray) -> np.ndarray:
         """An image with each run's value in its pixels."""

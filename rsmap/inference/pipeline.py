@@ -70,6 +70,7 @@ class Pipeline(TiledMap):
         tiles, classes = tile_indexes(job.grid.box), job.classes
         super().__init__(job.grid, tiles, classes, job.min_area, job.simplify, store or Store())
         self.job, self.kept, self.frame = job, kept, job.frame
+        self.has_thin_lines = job.info.stride == 1
         self.token = uuid.uuid4().hex
         self.summary: Summary | None = None
         self._has_polygons = False

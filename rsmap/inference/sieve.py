@@ -8,33 +8,52 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import dijkstra
 
 from rsmap.core.grid import Box
-from rsmap.core.regions import Runs, components
+from rsmap.core.regions import Joints, Runs, components
 from rsmap.inference.label import Labels, is_class
 
 HALOS = (32, 128, 512)
 """Margins tried around a tile, until they hold all the small regions that touch its own."""
 FIRST_PASS_PIXELS = 32
+RECHECKS = 4
+SPECKLE_REACH = 6
+"""Speckle leads through any margin. One that is so many small regions wide is enough for it."""
 
 
 def sieve_tile(
-    tile: Box, bounds: Box, min_pixels: int, read: Callable[[Box], np.ndarray]
+    tile: Box, bounds: Box, min_pixels: int, read: Callable[[Box], np.ndarray], lines: bool = False
 ) -> np.ndarray:
-    """The tile's codes as they would be if the whole map were sieved at once."""
+    """The tile's codes as they would be if the whole map were sieved at once.
+
+    With `lines`, a thin line whose pixels touch by their corners is one region.
+    """
     if min_pixels <= 1:
         return read(tile)
     for halo in HALOS:
         window = tile.grow(halo).clip(bounds)
-        regions = _Regions(read(window))
+        regions = _Regions(read(window), lines)
+        if lines and halo >= SPECKLE_REACH * min_pixels:
+            break
         small = regions.small_pixels(min_pixels)
         margins = small[:halo], small[:, :halo], small[-halo:], small[:, -halo:]
         sides = zip(margins, (0, 1, 0, 1), window, bounds, strict=True)
-        if not any(edge != limit and _crosses(own, axis) for own, axis, edge, limit in sides):
+        if not any(
+            edge != limit and _crosses(own, axis, lines) for own, axis, edge, limit in sides
+        ):
             break
     # Merging the smallest first lets fields grow together before a lake beside them can take all.
     passes = max(0, (min_pixels // FIRST_PASS_PIXELS).bit_length() - 1)
     for halvings in range(passes, 0, -1):
-        regions = _Regions(regions.merged(min_pixels >> halvings))
-    return regions.merged(min_pixels)[tile.within(window)].copy()
+        regions = _Regions(regions.merged(min_pixels >> halvings), lines)
+    codes = regions.merged(min_pixels)
+    # Merging can undo a joint, by widening a line or making its class the commoner one there.
+    for _ in range(RECHECKS * lines):
+        regions = _Regions(codes, lines)
+        if not regions.small(min_pixels).any():
+            break
+        before, codes = codes, regions.merged(min_pixels)
+        if np.array_equal(before, codes):
+            break
+    return codes[tile.within(window)].copy()
 
 
 def sieved_confidence(before: Labels, codes: np.ndarray) -> np.ndarray:
@@ -45,16 +64,17 @@ def sieved_confidence(before: Labels, codes: np.ndarray) -> np.ndarray:
     return confidence
 
 
-def _crosses(small: np.ndarray, axis: int) -> bool:
+def _crosses(small: np.ndarray, axis: int, lines: bool) -> bool:
     """Whether a cluster of small regions leads right through a margin."""
-    clusters = cv2.connectedComponents(small.astype(np.uint8), connectivity=4)[1]
+    clusters = cv2.connectedComponents(small.astype(np.uint8), connectivity=8 if lines else 4)[1]
     return bool(np.intersect1d(clusters.take(0, axis), clusters.take(-1, axis)).any())
 
 
 class _Regions:
-    def __init__(self, codes: np.ndarray) -> None:
+    def __init__(self, codes: np.ndarray, lines: bool) -> None:
         self.runs = Runs.of(codes)
-        self.of_run = self.runs.regions()
+        joints = Joints.of(np.pad(codes * is_class(codes), 1)) if lines else None
+        self.of_run = self.runs.regions(joints)
         self.sizes = np.bincount(self.of_run, self.runs.lengths)
         self.codes = np.zeros(len(self.sizes), np.uint8)
         self.codes[self.of_run] = self.runs.codes

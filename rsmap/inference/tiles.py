@@ -33,8 +33,16 @@ def tile_indexes(box: Box) -> list[Index]:
     return [(row, column) for row in rows for column in columns]
 
 
+def tile_box(index: Index, bounds: Box) -> Box:
+    row, column = index
+    return Box(row, column, row + 1, column + 1).times(TILE).clip(bounds)
+
+
 class TiledMap(ABC):
     """Tiles that are not among `indexes` are nodata. `min_area` is in hectares."""
+
+    has_thin_lines = False
+    """Each pixel got a class of its own, so a diagonal row of them is a line and not noise."""
 
     def __init__(
         self,
@@ -48,10 +56,7 @@ class TiledMap(ABC):
         self.grid, self.classes, self.store = grid, classes, store
         self.frame = grid.box
         """The part that overviews show."""
-        self.tiles = {
-            (row, column): Box(row, column, row + 1, column + 1).times(TILE).clip(grid.box)
-            for row, column in sorted(indexes)
-        }
+        self.tiles = {index: tile_box(index, grid.box) for index in sorted(indexes)}
         self.blank: dict[Index, int] = {}
         """Tiles that are known to lack a class all over for one reason, which need no work."""
         self._min_pixels = math.ceil(min_area * 1e4 / grid.pixel_area - 1e-9)
@@ -71,7 +76,8 @@ class TiledMap(ABC):
         if index in self.blank:
             return self.labels(index).codes
         read = partial(self.window, self._unsieved)
-        sieve = partial(sieve_tile, self.tiles[index], self.grid.box, self._min_pixels, read)
+        tile, bounds = self.tiles[index], self.grid.box
+        sieve = partial(sieve_tile, tile, bounds, self._min_pixels, read, self.has_thin_lines)
         return self.stored("codes", index, sieve)
 
     def confidence(self, index: Index) -> np.ndarray:

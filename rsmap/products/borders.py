@@ -3,11 +3,17 @@
 A border is held once for both of its regions, so no thinning can open a gap between them.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 
+from rsmap.core.regions import Joints
+
 EAST, SOUTH, WEST, NORTH = range(4)
-BAND_BITS = 4
-"""Vertices are looked up in bands of rows, each 2 to this power of half pixels high."""
+PIXEL = 8
+"""The side of a pixel, in the units of vertices' places."""
+BAND_BITS = 6
+"""Vertices are looked up in bands of rows, each 2 to this power of those units high."""
 KEPT = np.iinfo(np.int64).max
 SHUFFLE = 2654435761
 """Spreads numbers evenly, so that many of a row of equal corners go in each round."""
@@ -16,15 +22,15 @@ SHUFFLE = 2654435761
 class Borders:
     """Each vertex has a slot for each heading, numbered `4 * vertex + heading`.
 
-    `codes` has a frame one pixel wide that differs from all inside it.
+    `codes` has a frame one pixel wide that differs from all inside it. At each of `joints` there
+    are two vertices, between which a line passes.
     """
 
-    def __init__(self, codes: np.ndarray) -> None:
+    def __init__(self, codes: np.ndarray, joints: Joints | None = None) -> None:
         upright, level = codes[:, :-1] != codes[:, 1:], codes[:-1] != codes[1:]
         turns = (upright[:-1] | upright[1:]) & (level[:, :-1] | level[:, 1:])
-        rows, columns = np.divmod(np.flatnonzero(turns), turns.shape[1])
-        self.x, self.y = 2 * columns, 2 * rows
-        """In half pixels."""
+        rows, columns = np.divmod(places := np.flatnonzero(turns), turns.shape[1])
+        self.x, self.y = PIXEL * columns, PIXEL * rows
         width = codes.shape[1]
         self.on_right = np.add.outer(rows * width + columns, (width + 1, width, 0, 1))
         """For each slot, the pixel on the right of the way out; the left one is the one before."""
@@ -32,17 +38,47 @@ class Borders:
         self.is_used = beside != np.roll(beside, 1, axis=1)
         self.far_slot = _facing_slots(columns)
         """The slot at the other end of each slot's edge."""
+        self._jaws = np.empty(0, int)
+        """Both vertices of each joint."""
+        if joints:
+            at = (joints.rows + 1) * turns.shape[1] + joints.columns + 1
+            self._split(np.searchsorted(places, at), np.where(joints.is_falling, WEST, EAST))
         ways = self.is_used.view(np.uint8) @ (1 << np.arange(4, dtype=np.uint8))
         # The tile's own edge stays as it is, so that its neighbours still fit.
-        is_inner = (rows % (turns.shape[0] - 1) > 0) & (columns % (turns.shape[1] - 1) > 0)
+        is_inner = (self.y % self.y.max() > 0) & (self.x % self.x.max() > 0)
         self._is_free = is_inner & (np.bitwise_count(ways) == 2)
         """A corner of one border, not a junction."""
         self._ways = ways * self._is_free
-        self._is_alive = np.ones(len(rows), bool)
-        firsts = 4 * np.arange(len(rows))
+        self._is_alive = np.ones(len(ways), bool)
+        firsts = 4 * np.arange(len(ways))
         self._own_slots = np.stack(
             [firsts + np.where(ways & 1, EAST, WEST), firsts + np.where(ways & 2, SOUTH, NORTH)]
         )
+
+    def _split(self, vertices: np.ndarray, sides: np.ndarray) -> None:
+        """Give each one's edges to the south and to one side to a new vertex in the same place."""
+        twins = len(self.x) + np.arange(len(vertices))
+        own = np.r_[np.arange(len(self.x)), vertices]
+        self.x, self.y, self.on_right = self.x[own], self.y[own], self.on_right[own]
+        self.is_used = np.concatenate([self.is_used, np.zeros((len(twins), 4), bool)])
+        new_slot = np.arange(len(self.far_slot))
+        for heading in (SOUTH, sides):
+            new_slot[4 * vertices + heading] = 4 * twins + heading
+            self.is_used[vertices, heading], self.is_used[twins, heading] = False, True
+        self.far_slot = new_slot.take(self.far_slot.reshape(-1, 4)[own].ravel(), mode="clip")
+        self._jaws = np.r_[vertices, twins]
+
+    def trim(self, sides: Iterable[bool]) -> None:
+        """Move the top, left, bottom and right edges, or some of them, half a pixel inward."""
+        top, left, bottom, right = (PIXEL // 2 * side for side in sides)
+        self.x = self.x.clip(left, self.x.max() - right)
+        self.y = self.y.clip(top, self.y.max() - bottom)
+
+    def open_joints(self) -> None:
+        """Pull apart the vertices that cutting steps has not, each into its own pixel."""
+        jaws = self._jaws[self._ways[self._jaws] > 0]
+        self.x[jaws] += np.where(self.is_used[jaws, EAST], 1, -1)
+        self.y[jaws] += np.where(self.is_used[jaws, SOUTH], 1, -1)
 
     def cut_steps(self) -> None:
         """Go through the middle of each step of one pixel. None moves far enough to cross."""
@@ -52,27 +88,33 @@ class Borders:
                 first = np.flatnonzero(self._ways == (1 << along | 1 << side))
                 second = self.far_slot[4 * first + along] >> 2
                 is_step = self._ways[second] == (1 << back | 1 << other_side)
-                is_step &= place[second] - place[first] == 2
+                is_step &= place[second] - place[first] == PIXEL
                 first, second = first[is_step], second[is_step]
-                place[first] += 1
+                place[first] += PIXEL // 2
                 self._ways[first] = self._ways[second] = 0
                 self._bypass(second)
 
-    def thin(self, area: float) -> None:
+    def thin(self, area: float, pinned: np.ndarray) -> None:
         """Drop corners that cut off up to `area` pixels, smallest first (Visvalingam and Whyatt).
 
         Each round takes all that are smaller than both their neighbours. That is several times
-        faster than shapely's `coverage_simplify`, which takes them one by one.
+        faster than shapely's `coverage_simplify`, which takes them one by one. No border
+        moves over the centre of a pixel that is true in `pinned`.
         """
+        count = len(self.x)
+        rows, columns = np.divmod(np.flatnonzero(pinned), pinned.shape[1])
+        self.x = np.r_[self.x, PIXEL * columns + PIXEL // 2]
+        self.y = np.r_[self.y, PIXEL * rows + PIXEL // 2]
+        self._is_alive = np.r_[self._is_alive, np.ones(len(rows), bool)]
         keys = (self.y >> BAND_BITS << 32) + self.x
         by_band = np.argsort(keys)
-        ranks = np.full(len(keys), KEPT)
-        tie_breaks = np.arange(len(keys)) * SHUFFLE % (1 << 32)
+        ranks = np.full(count, KEPT)
+        tie_breaks = np.arange(count) * SHUFFLE % (1 << 32)
         changed = np.flatnonzero(self._is_free)
         while True:
             doubled = np.abs(self._cross(changed, *self._ends(changed)))
             ranks[changed] = np.where(
-                doubled <= 8 * area, doubled << 32 | tie_breaks[changed], KEPT
+                doubled <= 2 * PIXEL**2 * area, doubled << 32 | tie_breaks[changed], KEPT
             )
             if not len(waiting := np.flatnonzero(ranks < KEPT)):
                 return
@@ -82,7 +124,7 @@ class Borders:
             is_clear = is_straight | ~self._holds_vertex(corners, by_band, keys[by_band])
             ranks[corners] = KEPT  # until a neighbour goes
             corners = self._not_doubling(corners[is_clear])
-            is_changed = np.zeros(len(keys), bool)
+            is_changed = np.zeros(count, bool)
             is_changed[self._ends(corners)] = True
             self._bypass(corners)
             changed = np.flatnonzero(is_changed & self._is_free)
@@ -107,12 +149,16 @@ class Borders:
     ) -> np.ndarray:
         """Whether a corner's triangle touches another vertex. If not, its cut crosses no border."""
         triangles = np.vstack([corners, self._ends(corners)])
-        x, bands = self.x[triangles], self.y[triangles] >> BAND_BITS
-        owners, band = _ranges(bands.min(0), bands.max(0) + 1)
+        x, y = self.x[triangles], self.y[triangles]
+        top, bottom = y.min(0), y.max(0)
+        owners, band = _ranges(top >> BAND_BITS, (bottom >> BAND_BITS) + 1)
         starts = np.searchsorted(keys, (band << 32) + x.min(0)[owners])
         stops = np.searchsorted(keys, (band << 32) + x.max(0)[owners], "right")
         searches, found = _ranges(starts, stops)
         owners, point = owners[searches], others[found]
+        heights = self.y[point]
+        near = np.flatnonzero((heights >= top[owners]) & (heights <= bottom[owners]))
+        owners, point = owners[near], point[near]
         is_other = (triangles.take(owners, 1) != point).all(0)
         owners, point = owners[is_other], point[is_other]
         a, b, c = triangles.take(owners, 1)

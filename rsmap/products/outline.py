@@ -9,7 +9,7 @@ import shapely
 
 from rsmap.core.grid import Box, Grid
 from rsmap.core.regions import components
-from rsmap.products.borders import Borders
+from rsmap.products.borders import PIXEL, Borders
 
 
 def trace(borders: Borders, regions: np.ndarray, tile: Box, grid: Grid) -> np.ndarray:
@@ -32,7 +32,7 @@ def trace(borders: Borders, regions: np.ndarray, tile: Box, grid: Grid) -> np.nd
     is_hole = np.bincount(ring, x * y[following] - y * x[following]) < 0
     steps = _steps_to_start(following, first_edges) * -int(np.sign(grid.transform.determinant))
     order = np.argsort((ring.astype(np.int64) << 32) + steps)
-    points = np.column_stack(grid.to_xy(x[order] / 2 + tile.left, y[order] / 2 + tile.top))
+    points = np.column_stack(grid.to_xy(x[order] / PIXEL + tile.left, y[order] / PIXEL + tile.top))
     rings = shapely.linearrings(points, indices=ring[order])
     by_region = np.lexsort((is_hole, region[first_edges]))
     return shapely.polygons(rings[by_region], indices=region[first_edges][by_region])

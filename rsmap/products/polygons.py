@@ -4,18 +4,23 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 import shapely
 
 from rsmap.core.chips import Index
 from rsmap.core.grid import Box, Grid
-from rsmap.core.regions import Runs, components
+from rsmap.core.regions import Joints, Runs, components
 from rsmap.inference.label import is_class
 from rsmap.products.borders import Borders
 from rsmap.products.outline import trace
 
 MAX_VERTICES = 250_000
 """A region with more stays cut along the tiles' edges, and its parts share a `region_id`."""
+SHORTEST_LINE = 5
+"""Pixels. Fewer are a ragged edge, which simplifying is meant to take away."""
+FRAME = 255
+"""No class has this code."""
 
 
 class Pieces(NamedTuple):
@@ -46,46 +51,68 @@ class Features(NamedTuple):
 
 
 def tile_polygons(
-    tile: Box, grid: Grid, framed: np.ndarray, confidence: np.ndarray, tolerance: float
+    tile: Box,
+    grid: Grid,
+    read: Callable[[Box], np.ndarray],
+    confidence: np.ndarray,
+    tolerance: float,
 ) -> tuple[Pieces, Rim] | None:
-    """`framed` is the codes, with one more pixel on each side; `tolerance` is in pixels."""
-    if not confidence.any():
+    """`read` gives the codes in any box; `tolerance` is in pixels.
+
+    Tiles meet along the middle of the last row and column of the first. So every pixel's corner
+    is inside one tile, which alone decides whether a line runs through it.
+    """
+    window = Box(tile.top - 1, tile.left - 1, tile.bottom, tile.right).clip(grid.box)
+    framed = read(window.grow(1))
+    framed = framed * is_class(framed)
+    if not (codes := framed[1:-1, 1:-1]).any():
         return None
-    codes = framed * is_class(framed)
-    runs = Runs.of(codes[1:-1, 1:-1])
-    of_run = runs.regions()
+    joints = Joints.of(framed) if tolerance else None
+    runs = Runs.of(codes)
+    of_run = runs.regions(joints)
     region_codes = np.zeros(of_run.max() + 1, np.uint8)
     region_codes[of_run] = runs.codes
     kept = region_codes > 0
     piece_of = np.where(kept, np.cumsum(kept) - 1, -1).astype(np.int32)
     pieces = np.pad(runs.paint(piece_of[of_run]), 1, constant_values=-1)
 
-    # The frame keeps its own changes of class, where the next tile needs a vertex.
-    codes = codes.astype(np.int16)
-    codes[[0, -1]] += 256
-    codes[1:-1, [0, -1]] += 256
-    borders = Borders(codes)
+    borders = Borders(np.pad(codes, 1, constant_values=FRAME), joints)
+    borders.trim(edge != limit for edge, limit in zip(tile, grid.box, strict=True))
     if tolerance >= 1:
         borders.cut_steps()
     if tolerance:
-        borders.thin(tolerance**2)
-    outlines = trace(borders, pieces, tile, grid)
+        borders.open_joints()
+        borders.thin(tolerance**2, _line_pixels(codes))
+    outlines = trace(borders, pieces, window, grid)
 
-    run_confidence = np.add.reduceat(confidence.ravel(), runs.starts, dtype=np.int32)
-    totals = runs.lengths, runs.hectares(grid.part(tile)), run_confidence
-    sums = np.column_stack([np.bincount(of_run, values) for values in totals])[kept]
+    own = Runs.of(codes[tile.within(window)])
+    of_own = pieces[1:, 1:][tile.within(window)][np.divmod(own.starts, tile.shape[1])]
+    run_confidence = np.add.reduceat(confidence.ravel(), own.starts, dtype=np.int32)
+    totals = own.lengths, own.hectares(grid.part(tile)), run_confidence
+    sums = np.column_stack([np.bincount(of_own + 1, x, len(outlines) + 1)[1:] for x in totals])
     sides = pieces[1, 1:-1], pieces[1:-1, 1], pieces[-2, 1:-1], pieces[1:-1, -2]
     rim = Rim(tuple(map(np.copy, sides)), region_codes[kept], shapely.get_num_coordinates(outlines))
     return Pieces(shapely.to_wkb(outlines), region_codes[kept], sums), rim
+
+
+def _line_pixels(codes: np.ndarray) -> np.ndarray:
+    """Those in long stretches of a class that are under three pixels wide."""
+    square = np.ones((3, 3), np.uint8)
+    is_middle = cv2.morphologyEx(codes, cv2.MORPH_GRADIENT, square) == 0
+    narrow = codes * (cv2.dilate(is_middle.view(np.uint8), square) == 0)
+    runs = Runs.of(narrow)
+    of_run = runs.regions(Joints.of(np.pad(narrow, 1)))
+    is_long = np.bincount(of_run, runs.lengths) >= SHORTEST_LINE
+    return runs.paint(is_long[of_run] & (runs.codes > 0))
 
 
 def join_tiles(
     tiles: Sequence[Index], load: Callable[[Index], tuple[Pieces, Rim] | None]
 ) -> Iterator[Features]:
     """Whole regions, each as soon as its last tile has been seen."""
-    crossing, vertices, last_tile = _link_rims(tiles, load)
+    crossing, totals, last_tile = _link_rims(tiles, load)
     waiting: dict[int, list[tuple[bytes, np.ndarray]]] = defaultdict(list)
-    next_id = len(vertices)
+    vertices, next_id = totals[:, 0], len(totals)
     for number, index in enumerate(tiles):
         if (loaded := load(index)) is None:
             continue
@@ -108,6 +135,9 @@ def join_tiles(
         inner = np.flatnonzero(ids < 0)
         ids[inner] = next_id + np.arange(len(inner))
         next_id += len(inner)
+        # A part of a cut region may be only halves of the pixels that another tile counts.
+        halves = ready & (sums[:, 0] == 0)
+        sums[halves] = totals[ids[halves], 1:] * (1, 0, 1)
         pixels, hectares, confidence = sums[ready].T
         yield Features(
             geometry[ready],
@@ -126,10 +156,10 @@ def _joined(parts: Sequence[bytes]) -> bytes:
 def _link_rims(
     tiles: Sequence[Index], load: Callable[[Index], tuple[Pieces, Rim] | None]
 ) -> tuple[dict[Index, tuple[np.ndarray, np.ndarray]], np.ndarray, np.ndarray]:
-    """Each tile's rim pieces and their regions; and each region's vertices and last tile."""
+    """Each tile's rim pieces and their regions; each region's vertices and sums; its last tile."""
     on_rim: dict[Index, tuple[np.ndarray, np.ndarray]] = {}
     facing: dict[tuple[Index, int], tuple[np.ndarray, np.ndarray]] = {}
-    links, vertices, tile_numbers = [np.empty((2, 0), int)], [np.empty(0)], [np.empty(0, int)]
+    links, totals, tile_numbers = [np.empty((2, 0), int)], [np.empty((0, 4))], [np.empty(0, int)]
     count = 0
     for number, (row, column) in enumerate(tiles):
         before = [facing.pop(((row, column), side), None) for side in (0, 1)]
@@ -148,13 +178,13 @@ def _link_rims(
                 links.append(pairs[:, np.diff(pairs, prepend=-1).any(0)])
         facing[(row + 1, column), 0], facing[(row, column + 1), 1] = sides[2:]
         on_rim[row, column] = pieces, count + np.arange(len(pieces))
-        vertices.append(rim.vertices[pieces])
+        totals.append(np.column_stack([rim.vertices[pieces], loaded[0].sums[pieces]]))
         tile_numbers.append(np.full(len(pieces), number))
         count += len(pieces)
     first, second = np.concatenate(links, axis=1)
     regions = components(first, second, count)
-    region_vertices = np.bincount(regions, np.concatenate(vertices))
-    last_tile = np.zeros(len(region_vertices), int)
+    region_totals = np.column_stack([np.bincount(regions, x) for x in np.concatenate(totals).T])
+    last_tile = np.zeros(len(region_totals), int)
     np.maximum.at(last_tile, regions, np.concatenate(tile_numbers))
     crossing = {index: (pieces, regions[nodes]) for index, (pieces, nodes) in on_rim.items()}
-    return crossing, region_vertices, last_tile
+    return crossing, region_totals, last_tile

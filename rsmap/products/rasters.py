@@ -11,7 +11,7 @@ from rasterio._err import CPLE_BaseError
 from rasterio.errors import RasterioError
 from rasterio.windows import Window
 
-from rsmap.core.choices import LEGEND_TAG, NO_PROBABILITY
+from rsmap.core.choices import LEGEND_TAG, NO_PROBABILITY, PROBABILITIES_TAG
 from rsmap.core.grid import Box, Grid
 from rsmap.core.legend import Legend, legend_tag
 from rsmap.products.styles import attribute_table, raster_style
@@ -69,6 +69,7 @@ def write_probabilities(path: Path, grid: Grid, tiles: Tiles, legend: Legend) ->
     def describe(raster: Any) -> None:
         raster.descriptions = [land.name for land in legend.values()]
         raster.units = ["percent"] * len(legend)
+        raster.update_tags(**{PROBABILITIES_TAG: ",".join(map(str, legend))})
 
     options: dict[str, Any] = {"resampling": "average", "level": 1, "predictor": 2}
     options |= {"bands": len(legend), "nodata": NO_PROBABILITY, "interleave": "band"}

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import geopandas
 import numpy as np
 import pytest
 from affine import Affine
@@ -19,6 +20,7 @@ from helpers import (
     matches,
     random_weights,
     rgb_image,
+    shifted,
     write_raster,
     write_scene,
 )
@@ -115,6 +117,30 @@ def test_cloud_nodata_and_confidence(classify):
     hectares = result.areas().set_index("class_name").area_ha
     assert hectares[["cloud", "nodata"]].tolist() == pytest.approx([18, 6], rel=0.01)
     assert classify(scene, clouds="off").landcover[0, :30].all()
+
+
+def test_a_diagonal_river_is_one_polygon_in_a_map_and_in_its_mosaic(classify, batch):
+    truth = np.full((60, 1100), FOREST, np.uint8)
+    truth[range(60), range(1000, 1060)] = WATER
+    scene = write_scene("a.tif", truth)
+    result, archive = classify(scene, min_area=0.05), batch(scene, min_area=0.05)
+    assert np.array_equal(result.landcover, truth)
+    files = archive.files(*archive.mosaics)
+    for polygons in (result.polygons(), geopandas.read_file(files["polygons"])):
+        assert sorted(polygons.class_name) == ["forest", "forest", "water"]
+        assert polygons.area.min() == pytest.approx(60 * 100, rel=0.05)
+
+
+def test_polygons_reach_the_edge_of_a_tile_that_has_no_data(classify, batch):
+    truth = np.zeros((20, 3200), np.uint8)
+    truth[:, :1024] = FOREST
+    result = classify(write_scene("a.tif", truth, nodata=0), block_size=1, simplify=0)
+    assert result.polygons().area.tolist() == [20 * 1024 * 100]
+    for place in (0, 3):
+        write_scene(f"scenes/{place}.tif", truth[:, :1024], transform=shifted(place, 1024))
+    archive = batch("scenes")
+    polygons = geopandas.read_file(archive.files(*archive.mosaics)["polygons"])
+    assert polygons.area.tolist() == [20 * 1024 * 100] * 2
 
 
 def test_one_label_a_chip(map_of):

@@ -1,6 +1,7 @@
 """`--reclass`: maps in another legend."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -92,6 +93,17 @@ def test_every_file_is_in_worldcovers_legend(classify, cropland_weights):
     [band] = json.loads(paths["item"].read_text())["assets"]["landcover"]["raster:bands"]
     assert {own["value"]: own["title"] for own in band["classification:classes"]} == names
     assert [text.get_text() for text in result.plot().get_legend().texts] == list(names.values())
+
+
+def test_other_commands_read_a_map_with_given_codes(classify, command, cropland_weights):
+    for name, code in (("before", FOREST), ("after", TOWN)):
+        truth = np.full((40, 40), FIELD)
+        truth[:20] = code
+        scene = write_scene(f"{name}.tif", truth)
+        classify(scene, weights=cropland_weights, reclass="worldcover").save(name)
+    status, out, _ = command("change", "before", "after", "-o", "changes")
+    assert status == 0
+    assert re.search(r"Tree cover\W+Built-up\s+8\.0", out)
 
 
 def test_named_legends_take_every_shipped_class():

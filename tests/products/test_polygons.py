@@ -24,10 +24,13 @@ maps = arrays(
 def polygonise(codes, tile, tolerance=0.0):
     grid = Grid(CRS(32632).to_wkt(), CORNER, *codes.shape)
     framed, pieces = np.pad(codes, 1), {}
+
+    def read(box):
+        return framed[box.within(grid.box.grow(1))]
+
     for box in grid.box.split(tile, tile):
-        part = framed[box.grow(1).within(grid.box.grow(1))]
         pieces[box.top // tile, box.left // tile] = tile_polygons(
-            box, grid, part, part[1:-1, 1:-1] * 10, tolerance
+            box, grid, read, read(box) * 10, tolerance
         )
     if not (batches := list(join_tiles(list(pieces), pieces.get))):
         return None
@@ -35,8 +38,9 @@ def polygonise(codes, tile, tolerance=0.0):
     return Features(shapely.from_wkb(wkb), *columns)
 
 
-def count_regions(codes):
-    return sum(ndimage.label(codes == code)[1] for code in range(1, 5))
+def count_regions(codes, corners=False):
+    reach = ndimage.generate_binary_structure(2, 1 + corners)
+    return sum(ndimage.label(codes == code, reach)[1] for code in range(1, 5))
 
 
 def check_exact(codes, tile):
@@ -77,7 +81,9 @@ def test_any_map_still_fits_together_when_simplified(codes, tile, tolerance):
     if found := polygonise(codes, tile, tolerance):
         assert shapely.is_valid(found.geometry).all()
         assert shapely.coverage_is_valid(found.geometry)
-        assert len(found.geometry) == count_regions(codes)
+        assert count_regions(codes, corners=True) <= len(found.geometry) <= count_regions(codes)
+        assert len(found.geometry) == len(polygonise(codes, 15, tolerance).geometry)
+        assert (shapely.get_type_id(found.geometry) == shapely.GeometryType.POLYGON).all()
         assert shapely.is_ccw(shapely.get_exterior_ring(found.geometry)).all()
 
 
@@ -106,6 +112,36 @@ def test_simplified_polygons_have_no_gap_and_no_overlap(size, tolerance):
         shapely.get_num_coordinates(found.geometry).sum()
         < shapely.get_num_coordinates(exact.geometry).sum()
     )
+
+
+@pytest.mark.parametrize("tolerance", [0.5, 2, 20])
+@pytest.mark.parametrize("degrees", [0, 5, 27, 45, 62, 90, 135, 160])
+def test_a_line_one_pixel_wide_is_one_polygon_that_covers_it(degrees, tolerance):
+    codes = landscape(64, 64, 25) % 3 + 1
+    step = np.exp(1j * np.radians(degrees))
+    points = 32.01 + 32.01j + np.arange(-28, 28) * step / max(abs(step.real), abs(step.imag))
+    rows, columns = points.imag.astype(int), points.real.astype(int)
+    codes[rows, columns] = 4
+    found = polygonise(codes, 32, tolerance)
+    [line] = found.geometry[found.class_id == 4]
+    assert shapely.contains_xy(line, *CORNER @ (columns + 0.5, rows + 0.5)).all()
+    assert line.area == pytest.approx(56 * 100, rel=0.3 if tolerance <= 2 else 0.5)
+    assert found.area_ha[found.class_id == 4] == pytest.approx(0.56, rel=0.01)
+    assert shapely.is_valid(found.geometry).all()
+    assert shapely.coverage_is_valid(found.geometry)
+    assert shapely.union_all(found.geometry).area == 64 * 64 * 100
+
+
+def test_fields_that_touch_at_a_corner_stay_apart():
+    codes = np.kron([[1, 2], [3, 1]], np.ones((6, 6))).astype(np.uint8)
+    assert sorted(polygonise(codes, 12, 2).class_id) == [1, 1, 2, 3]
+
+
+def test_a_cut_regions_parts_all_have_a_confidence(monkeypatch):
+    monkeypatch.setattr(polygons, "MAX_VERTICES", 4)
+    found = polygonise(np.repeat([[1, 2]] * 4, 8, axis=1).astype(np.uint8), 8)
+    assert np.array_equal(found.confidence, found.class_id * 10)
+    assert found.area_ha.sum() == pytest.approx(0.64, rel=0.01)
 
 
 def test_a_region_past_the_vertex_limit_is_cut_but_keeps_one_id(monkeypatch):

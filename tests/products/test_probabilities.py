@@ -89,8 +89,9 @@ def test_the_array_is_lazy_and_needs_the_option(classify, network):
         _ = classify(scene).probabilities
 
 
-def test_a_batch_writes_them_and_does_not_take_them_for_scenes(batch):
-    write_scene("scenes/a.tif", landscape(60, 60))
+def test_a_batch_writes_them_and_does_not_take_them_for_scenes(batch, classify):
+    scene = write_scene("scenes/a.tif", landscape(60, 60))
+    classify(scene, probabilities=True).save("scenes/a_rsmap")
     batch("scenes", output="scenes/out")
     [row] = batch("scenes", output="scenes/out", probabilities=True).rows
     assert row.is_new

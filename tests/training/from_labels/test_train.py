@@ -16,6 +16,7 @@ from helpers import (
     mapped,
     matches,
     random_weights,
+    read,
     reflectance,
     write_raster,
 )
@@ -69,6 +70,16 @@ def test_another_scene_with_its_bands_in_another_order(trained):
     assert (found == other).mean() > 0.995
     with pytest.raises(RsmapError, match="needs a swir16 band"):
         mapped(named("short.tif", other, range(4)), trained)
+
+
+def test_probabilities_and_groups_use_each_pixels_own_bands(trained):
+    Path("groups.csv").write_text("class,group\nforest,1\nfield,2\ntown,2\nwater,3\n")
+    scene = named("a.tif", TRUTH)
+    result = rsmap.classify(scene, weights=trained, reclass="groups.csv", probabilities=True)
+    found = result.probabilities.to_numpy().astype(int)
+    assert (found.argmax(0) == np.array([0, 0, 1, 1, 2])[TRUTH]).mean() > 0.995
+    assert np.abs(found.sum(0) - 100).max() <= 2
+    assert np.array_equal(read(result.save("out")["probabilities"]), found[0])
 
 
 def test_a_stream_one_pixel_wide_survives(trained):
