@@ -60,7 +60,7 @@ def write_labels(path, side):
 
 def time_report():
     Network.load = lambda _: ByRedness()
-    result = rsmap.classify("scene.tif")
+    result = rsmap.classify("scene.tif", weights="sentinel2")
     summary, start = result.summary, time.perf_counter()
     report(result._job, summary)
     print(f"  the report: {time.perf_counter() - start:.2f} s")

@@ -1,5 +1,7 @@
 """The `rsmap` command with a network that costs next to nothing, so that all else shows."""
 
+import sys
+
 import cv2
 import numpy as np
 
@@ -24,4 +26,5 @@ class ByRedness:
 
 if __name__ == "__main__":
     Network.load = lambda _: ByRedness()
+    sys.argv += ["--weights", "sentinel2"]  # whose outputs these are
     main()

@@ -34,7 +34,7 @@ def forest_map(scene, burnt):
 def rsmap_map(path, labels, field):
     with tempfile.TemporaryDirectory() as folder:
         weights, started = Path(folder, "trained.safetensors"), time.perf_counter()
-        rsmap.teach(path, labels, weights, field=field)
+        rsmap.teach(path, labels, weights, field=field, weights="sentinel2")
         print(f"trained in {time.perf_counter() - started:.0f} s")
         result = rsmap.classify(path, weights=weights)
         codes = np.array([0, *(int(land.name) for land in result.legend.values())])

@@ -225,13 +225,19 @@ def mapped(scene, weights, **options):
     return rsmap.classify(scene, weights=weights, **options).landcover.to_numpy()
 
 
+def agreement(codes, other):
+    """The share of pixels. Two maps of a network that says the same everywhere do not count."""
+    assert np.bincount(other.ravel()).max() < 0.75 * other.size
+    return (codes == other).mean()
+
+
 def agreement_with_fp32(scene, weights, monkeypatch):
     """The share of pixels. fp32 runs in torch, which for a few chips is quicker than compiling."""
     from rsmap.runtime.gpu import TorchBackend
 
     default = mapped(scene, weights)
     monkeypatch.setattr(Network, "load", lambda own: TorchBackend(own.weights, "cpu", batch_size=1))
-    return (default == mapped(scene, weights)).mean()
+    return agreement(default, mapped(scene, weights))
 
 
 def csv_rows(path):

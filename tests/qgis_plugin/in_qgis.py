@@ -22,6 +22,8 @@ from qgis.core import (
     QgsVectorLayer,
 )
 
+SENTINEL2 = {"EXTRA": "--weights sentinel2"}
+
 
 class Feedback(QgsProcessingFeedback):
     def __init__(self, cancel_at=None):
@@ -87,7 +89,7 @@ def layers_with_settings(bucket):
     found = {}
 
     def classify(name, layer):
-        values = {"INPUT": layer, "OUTPUT": name, "MAKE_POLYGONS": False}
+        values = {"INPUT": layer, "OUTPUT": name, "MAKE_POLYGONS": False} | SENTINEL2
         found[name] = run("rsmap:classify_scene", values)
 
     for name in ("small", "holed"):
@@ -106,23 +108,27 @@ def each_algorithm(sample, labels):
     centre = QgsRasterLayer(sample).extent().buffered(-3400)
     place = f"{centre.xMinimum()},{centre.xMaximum()},{centre.yMinimum()},{centre.yMaximum()}"
     found["scene"] = run(
-        "rsmap:classify_scene", {"INPUT": sample, "OUTPUT": "a b", "EXTENT": place}
+        "rsmap:classify_scene", {"INPUT": sample, "OUTPUT": "a b", "EXTENT": place} | SENTINEL2
     )
     found["again"] = run("rsmap:classify_scene", {"INPUT": sample, "OUTPUT": "a b"})
-    found["folder"] = run("rsmap:classify_folder", {"INPUT": "scenes", "OUTPUT": "all"})
+    found["folder"] = run("rsmap:classify_folder", {"INPUT": "scenes", "OUTPUT": "all"} | SENTINEL2)
 
     drawn = QgsVectorLayer(labels, "drawn")
     drawn.startEditing()  # what has not been saved counts too
     field = drawn.fields().indexOf("class")
     for feature in drawn.getFeatures("\"class\" = 'water'"):
         drawn.changeAttributeValue(feature.id(), field, "<b>&")
-    training = {"INPUT": sample, "LABELS": drawn, "FIELD": "class"}
+    training = {"INPUT": sample, "LABELS": drawn, "FIELD": "class", "EXTRA": "--start sentinel2"}
     model = train_then_classify(training)
     (output,) = model.destinationParameterDefinitions()
     found["model"] = run(model, {output.name(): "mine"})
     checking = {"INPUT": "mine/virginia_landcover.tif", "REFERENCE": drawn, "OUTPUT": "checked"}
     found["assess"] = run("rsmap:assess_accuracy", checking)
-    slow = {"INPUT": sample, "OUTPUT": "never", "EXTRA": "--overlap 112 --block-size 1"}
+    slow = {
+        "INPUT": sample,
+        "OUTPUT": "never",
+        "EXTRA": "--weights sentinel2 --overlap 112 --block-size 1",
+    }
     found["cancel"] = run("rsmap:classify_scene", slow, cancel_at=3)
     return found
 

@@ -10,7 +10,17 @@ from typing import get_args
 
 import pytest
 import rasterio
-from helpers import QGIS_PYTHON, ROOT, SAMPLE, headless_qgis, needs_qgis, read, write_raster
+from helpers import (
+    QGIS_PYTHON,
+    ROOT,
+    SAMPLE,
+    agreement,
+    headless_qgis,
+    mapped,
+    needs_qgis,
+    read,
+    write_raster,
+)
 from servers import SECRET
 
 import rsmap
@@ -18,6 +28,7 @@ from rsmap.core.choices import ModelName
 from rsmap.models.weights.registry import find_weights
 
 PLUGINS = "profiles/default/python/plugins"
+SENTINEL2 = "--weights sentinel2"
 
 
 def install(folder):
@@ -105,10 +116,10 @@ def test_qgis_process_runs_it_and_says_how_to_install_the_command(tmp_path):
     qgis_process("plugins", "enable", "rsmap_qgis")
     words = "run", "rsmap:classify_scene", "--json", "--", f"INPUT={SAMPLE}", "OUTPUT=out"
     assert "install.py" in qgis_process(*words, RSMAP_COMMAND="/nowhere/rsmap").stderr
-    printed = qgis_process(*words, "MAKE_POLYGONS=false", "MIN_AREA=5").stdout
+    printed = qgis_process(*words, "MAKE_POLYGONS=false", "MIN_AREA=5", f"EXTRA={SENTINEL2}").stdout
     results = json.loads(printed)["results"]
     assert "POLYGONS" not in results
-    assert (read(results["LANDCOVER"]) == rsmap.classify(SAMPLE, min_area=5).landcover).all()
+    assert agreement(read(results["LANDCOVER"]), mapped(SAMPLE, "sentinel2", min_area=5)) == 1
 
 
 @needs_qgis

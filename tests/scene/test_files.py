@@ -11,6 +11,7 @@ from helpers import CORNER, counts, landscape, matches, write_raster, write_scen
 from rasterio.vrt import WarpedVRT
 
 from rsmap.core.errors import SceneError
+from rsmap.core.grid import Grid
 
 LAYOUTS = {
     "strips.tif": {"blockysize": 1, "compress": "deflate"},
@@ -34,11 +35,13 @@ def bytes_read():
 
 
 @pytest.mark.parametrize("name", LAYOUTS)
-def test_any_layout_gives_the_serial_map_and_is_decoded_once(classify, noisy, name):
+def test_any_layout_gives_the_serial_map_and_is_decoded_once(classify, noisy, name, monkeypatch):
     expected = classify(noisy, workers=1).landcover.compute(scheduler="synchronous")
     rasterio.shutil.copy(noisy, name, **{"driver": "GTiff"} | LAYOUTS[name])
     measurable = Path("/proc/self/io").exists()
     result = classify(name, block_size=2, workers=8)
+    # To measure a pixel, each new thread reads a megabyte of PROJ's database.
+    monkeypatch.setattr(Grid, "pixel_hectares", lambda _, *at: np.ones(np.broadcast(*at).shape))
     before = bytes_read() if measurable else 0
     result.areas()
     if measurable:

@@ -13,7 +13,7 @@ import rasterio
 import rioxarray
 import torch
 from affine import Affine
-from helpers import ROOT, SAMPLE, agreement_with_fp32, finding, write_raster
+from helpers import ROOT, SAMPLE, agreement, agreement_with_fp32, finding, mapped, write_raster
 
 import rsmap
 from rsmap.core.choices import ModelName
@@ -34,7 +34,7 @@ OPEN_LAND, FOREST, WATER = (1, 3, 6, 7), (2,), (9, 10)
 
 @pytest.fixture(scope="module")
 def sample_map():
-    return rsmap.classify(SAMPLE, model="fg_swin_kan").landcover.to_numpy()
+    return mapped(SAMPLE, "sentinel2")
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -57,9 +57,9 @@ def test_all_shipped_weights_fit_their_budget():
 def test_each_network_maps_the_sample_much_as_the_default_does(model, sample_map, monkeypatch):
     backend = TorchBackend(find_weights("sentinel2", model), "cpu", batch_size=1)
     monkeypatch.setattr(Network, "load", lambda _: backend)  # compiling takes longer than this
-    codes = rsmap.classify(rioxarray.open_rasterio(SAMPLE)[:, :416, :416], model=model).landcover
+    codes = mapped(rioxarray.open_rasterio(SAMPLE)[:, :416, :416], "sentinel2", model=model)
     groups = np.array([0, 3, 2, 3, 4, 4, 3, 3, 4, 1, 1])
-    assert (groups[codes] == groups[sample_map[:416, :416]]).mean() > 0.75
+    assert agreement(groups[codes], groups[sample_map[:416, :416]]) > 0.75
 
 
 def test_the_default_precision_keeps_the_map(monkeypatch):
@@ -69,17 +69,26 @@ def test_the_default_precision_keeps_the_map(monkeypatch):
 
 def test_false_colour_is_out_of_distribution_and_true_colour_is_not():
     scene = rioxarray.open_rasterio(SAMPLE)[:, :224, :224]
-    assert rsmap.classify(scene).warnings == []
-    (warning,) = rsmap.classify(scene, bands="red=4,green=3,blue=2").warnings
+    assert rsmap.classify(scene, weights="sentinel2").warnings == []
+    (warning,) = rsmap.classify(scene, weights="sentinel2", bands="red=4,green=3,blue=2").warnings
     assert "unlike anything" in warning
 
 
-def test_the_samples_map_shows_its_fields_woods_and_creeks(sample_map):
+def test_the_network_finds_creeks_by_colour_and_near_infrared_sharpens_them(sample_map):
     with rasterio.open(SAMPLE) as sample:
-        _, green, red, nir = sample.read() / 1e4
+        _, green, _, nir = sample.read() / 1e4
     creeks = nir < 0.5 * green
     creeks[650:, 650:] = False  # the salt marsh, whose wet ground is as dark in infrared as water
-    assert np.isin(sample_map[creeks], WATER).mean() > 0.95
+    # NDWI draws these whatever the network says, so first the network is given no near infrared.
+    by_colour = mapped(SAMPLE, "sentinel2", bands="red=3,green=2,blue=1")
+    for codes, least in ((by_colour, 0.8), (sample_map, 0.95)):
+        assert np.isin(codes[creeks], WATER).mean() > least
+        assert np.isin(codes[nir > 0.15], WATER).mean() < 0.02
+
+
+def test_the_samples_map_shows_its_fields_and_woods(sample_map):
+    with rasterio.open(SAMPLE) as sample:
+        _, _, red, nir = sample.read() / 1e4
     assert np.isin(sample_map[(red < 0.05) & (nir > 0.15)], FOREST).mean() > 0.7
     assert np.isin(sample_map[(red > 0.11) & (nir > 0.17)], OPEN_LAND).mean() > 0.7
     assert (sample_map == 0).mean() < 0.01
@@ -88,12 +97,12 @@ def test_the_samples_map_shows_its_fields_woods_and_creeks(sample_map):
 def test_the_default_precision_agrees_with_torch_fp32(sample_map, monkeypatch):
     backend = TorchBackend(find_weights("sentinel2", None), "cpu", "fp32", batch_size=5)
     monkeypatch.setattr(Network, "load", lambda _: backend)
-    assert (rsmap.classify(SAMPLE).landcover.to_numpy() == sample_map).mean() >= 0.99
+    assert agreement(mapped(SAMPLE, "sentinel2"), sample_map) >= 0.99
 
 
 def test_blocks_batches_and_workers_do_not_change_the_map(sample_map):
-    result = rsmap.classify(SAMPLE, block_size=2, batch_size=3, workers=1)
-    assert np.array_equal(result.landcover, sample_map)
+    codes = mapped(SAMPLE, "sentinel2", block_size=2, batch_size=3, workers=1)
+    assert agreement(codes, sample_map) == 1
 
 
 def test_lossless_encodings_give_the_same_map():
@@ -112,9 +121,9 @@ def test_lossless_encodings_give_the_same_map():
         **place,
     )
     write_raster("shifted.tif", pixels + 1000, scale=1e-4, offset=-0.1, tiled=True, **place)
-    plain = rsmap.classify("bands").landcover.to_numpy()
+    plain = mapped("bands", "sentinel2")
     for scene, rows in (("flipped.tif", -1), ("floats.tif", 1), ("shifted.tif", 1)):
-        assert (rsmap.classify(scene).landcover.to_numpy()[::rows] == plain).mean() >= 0.99
+        assert agreement(mapped(scene, "sentinel2")[::rows], plain) == 1
 
 
 def test_the_wheel_holds_the_weights():
@@ -126,12 +135,24 @@ def test_the_wheel_holds_the_weights():
 
 
 @pytest.mark.parametrize(
-    ("case", "target"),
-    [("patchwork", 0.95), ("virginia_nir", 0.90), ("overcast", 0.90), ("autzen", 0.78)],
+    ("case", "weights", "target"),
+    [
+        ("patchwork", "sentinel2", 0.95),
+        ("virginia_nir", "sentinel2", 0.90),
+        ("overcast", "sentinel2", 0.90),
+        ("autzen", "aerial", 0.78),
+    ],
 )
-def test_scores_on_labelled_scenes(test_data, case, target, monkeypatch):
+def test_scores_on_labelled_scenes(test_data, case, weights, target, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
-    scorer = [sys.executable, test_data / "tools" / "score_maps.py", case]
+    scorer = [
+        sys.executable,
+        test_data / "tools" / "score_maps.py",
+        case,
+        "--",
+        "--weights",
+        weights,
+    ]
     assert float(subprocess.check_output(scorer, text=True).split()[1]) >= target
 
 
@@ -183,7 +204,7 @@ def test_real_scenes_that_are_refused_with_a_remedy(test_data, name, remedy):
 def test_training_on_raleigh_beats_a_smoothed_random_forest(test_data):
     folder = test_data / "scenes" / "labelled" / "raleigh"
     scene, polygons = folder / "landsat7_2000.tif", folder / "polygons.gpkg"
-    rsmap.teach(scene, polygons, "w", field="label")
-    mapped = rsmap.classify(scene, weights="w").save(polygons=False)["landcover"]
-    found = rsmap.assess(mapped, folder / "landcover1996.tif", match="codes", exclude=polygons)
+    rsmap.teach(scene, polygons, "w", field="label", weights="sentinel2")
+    path = rsmap.classify(scene, weights="w").save(polygons=False)["landcover"]
+    found = rsmap.assess(path, folder / "landcover1996.tif", match="codes", exclude=polygons)
     assert found.overall_accuracy > 0.64  # the forest's, by benchmarks/from_labels.py
