@@ -87,6 +87,27 @@ def test_chips_leave_no_seam(classify):
     assert largest_step() <= 1 < largest_step(per_chip=True)
 
 
+def test_a_chips_rim_counts_for_little_where_another_chip_sees_it_better(
+    map_of, network, monkeypatch
+):
+    def wrong_at_the_rim(chips):
+        scores = np.full((len(chips), 28, 28, 4), (0.0, 0.0, 1.0, 0.0), np.float32)
+        scores[:, 1:-1, 1:-1] = 0.7, 0.1, 0.1, 0.1
+        return scores
+
+    monkeypatch.setattr(network, "score", wrong_at_the_rim)
+    found = map_of(write_scene("s.tif", np.full((416, 416), FOREST)))
+    assert (found[16:-16, 16:-16] == FOREST).all()
+
+
+def test_the_network_sees_mirrored_ground_in_a_gap_and_never_black(map_of, network):
+    codes = np.full((224, 224), FIELD)
+    codes[:40] = codes[100:130, 100:130] = 0
+    assert np.array_equal(map_of(write_scene("s.tif", codes, nodata=0)), codes)
+    (chip,) = network.chips
+    assert (chip == chip[:, -1:, -1:]).all()
+
+
 def test_each_chip_is_classified_once_and_empty_ones_never(classify, large, network):
     result = classify(large, block_size=2)
     assert network.chips == []
