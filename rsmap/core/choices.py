@@ -1,11 +1,11 @@
 """Names and sizes that every part of rsmap shares. Importing this costs nothing."""
 
 from collections.abc import Callable
-from typing import Any, Literal, get_args
+from typing import Any, Final, Literal, get_args
 
 from rsmap.core.errors import OptionError
 
-CHIP = 224
+CHIP: Final = 224
 """Side of a chip, in network pixels."""
 
 CELL = 8

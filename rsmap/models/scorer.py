@@ -30,6 +30,10 @@ class ChipScorer(nn.Module):
         self.network = network
         self.temperature = info.temperature
 
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
     def logits(self, chips: Tensor) -> Tensor:
         return as_cells(self.network(self.standardise(chips)))
 

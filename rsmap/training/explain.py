@@ -26,7 +26,7 @@ def grad_cam(
     It weighs each feature map that the head takes. A head that takes only a class token has none,
     and then the map is of the tokens that the last block attends to.
     """
-    encoder, device = scorer.network.encoder, scorer.standardise.mean.device
+    encoder, device = scorer.network.encoder, scorer.device
     image = scorer.standardise(torch.from_numpy(chip[None]).to(device))
     watched: list[Tensor] = []
 
@@ -67,7 +67,7 @@ def _weighed(features: Tensor, gradients: Tensor) -> Tensor:
 
 @torch.no_grad()
 def final_features(scorer: ChipScorer, chips: Sequence[np.ndarray]) -> np.ndarray:
-    batch = torch.from_numpy(np.stack(chips)).to(scorer.standardise.mean.device)
+    batch = torch.from_numpy(np.stack(chips)).to(scorer.device)
     return scorer.network.stages(scorer.standardise(batch))[-1].mean((2, 3)).cpu().numpy()
 
 

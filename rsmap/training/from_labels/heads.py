@@ -46,7 +46,7 @@ def site_features(
     scorer: ChipScorer, sites: Sequence[Site], progress: Progress
 ) -> tuple[Tensor, np.ndarray]:
     """The features at every labelled pixel, and whether the network takes it for cloud."""
-    features, cloudy, device = [], [], scorer.standardise.mean.device
+    features, cloudy, device = [], [], scorer.device
     cloud = getattr(scorer.network.head, "cloud", None)
     for done, site in enumerate(sites, 1):
         chip = torch.from_numpy(site.chip[None]).to(device)

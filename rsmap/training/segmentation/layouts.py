@@ -97,9 +97,10 @@ class Layouts(Dataset[Layout]):
 
         kind = rng.random()
         is_patchwork = kind < pasting.patchwork
-        per_side = 1 if kind > 1 - pasting.whole else max(2, self.side // rng.integers(110, 230))
-        per_side = self.side // rng.integers(50, 80) if is_patchwork else per_side
-        pieces, middles = _fields(rng, self.side, int(per_side))
+        is_whole = kind > 1 - pasting.whole
+        per_side = 1 if is_whole else max(2, self.side // int(rng.integers(110, 230)))
+        per_side = self.side // int(rng.integers(50, 80)) if is_patchwork else per_side
+        pieces, middles = _fields(rng, self.side, per_side)
         for middle in middles:
             add((small if is_patchwork else large).draw(rng), middle)
 
