@@ -25,8 +25,10 @@ def models(as_json: AsJson = False) -> None:
             f"{model[size] / 1e6:.1f} M" for size in ("parameters", "paper_parameters")
         )
         weights = [
-            f"{label} (validation accuracy {scores['validation_cell_accuracy']:.1%})"
+            f"{label} (validation accuracy {score:.1%})"
             for label, scores in model["weights"].items()
+            for name, score in scores.items()
+            if name.endswith("accuracy")
         ]
         rows.append((model["name"], model["title"], own, published, ", ".join(weights)))
     print_table(rows, "<<>><")

@@ -36,6 +36,11 @@ def reader_for(
 ) -> Reader:
     """Other data is read as the training data was, except where it or the user says otherwise."""
     info, recipe = weights.info, recipe_of(weights)
+    if info.head == "pixel":
+        raise TrainingError(
+            f"{weights.path.stem} labels each pixel of a scene, and not whole images. To measure "
+            "it, make a map and use `rsmap assess`."
+        )
     data = recipe.data if recipe else Data()
     if not is_own_data:
         own = read_image(paths[0])

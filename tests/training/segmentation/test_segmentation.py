@@ -5,7 +5,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import CLASSES, SPECTRA, counts, landscape, mapped, write_raster, write_scene
+from helpers import (
+    CLASSES,
+    PIXEL_HEAD,
+    SPECTRA,
+    class_folders,
+    colour_weights,
+    counts,
+    landscape,
+    mapped,
+    write_raster,
+    write_scene,
+)
 from torch.utils.data import default_collate
 
 from rsmap.core.errors import TrainingError
@@ -120,3 +131,10 @@ def test_labels_of_another_size_are_named(folder):
     write_raster(folder / "labels/0.tif", np.zeros((5, 9, 9), np.uint8))
     with pytest.raises(TrainingError, match=r"labels.0\.tif must be of its image's size"):
         Imagery.read(folder, read_index(folder), 5)
+
+
+def test_weights_for_pixels_are_not_scored_on_whole_images(command):
+    weights = colour_weights(Path("w.safetensors"), **PIXEL_HEAD)
+    status, _, notes = command("evaluate", class_folders("images", 2), "--weights", weights)
+    assert status
+    assert "rsmap assess" in notes
