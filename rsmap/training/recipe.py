@@ -157,6 +157,7 @@ class Pasting(Strict):
 class Sensing(Strict):
     """The share of a pixel head's chips that get each augmentation."""
 
+    season: Share = 0.22
     terrain: Share = 0.25
     rough_water: Share = 0.6
     cloud: Share = 0.16
@@ -170,6 +171,7 @@ class Sensing(Strict):
     landsat: Share = 0.8
     """Of those with six bands, the share that are coarse."""
     coarse: Share = 0.15
+    """Twice as many of those with red, green and blue alone."""
     blocky: Share = 0.25
     """Their 20 m bands were enlarged by nearest neighbour."""
     picture: Share = 0.3

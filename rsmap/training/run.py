@@ -55,6 +55,7 @@ class Run:
         self.plan, self.device = plan, torch.device(device)
         schedule = plan.recipe.schedule
         torch.manual_seed(plan.recipe.seed)
+        torch.backends.cuda.enable_cudnn_sdp(False)  # its gradients in RMSENet are NaN in bf16
         network = untrained_network(plan.info)
         pretrained = load_backbone(network, plan.info.backbone) if plan.info.backbone else set()
         if schedule.low_rank:

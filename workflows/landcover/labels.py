@@ -14,12 +14,14 @@ import cv2
 import numpy as np
 import torch
 from folder import CODES, Row, read_reflectance, read_rows, teachers_path, write_bands
+from scipy.special import expit
 from torch import nn
 
 from rsmap.core.choices import CELL, CHIP
 from rsmap.core.scaling import grey_levels
 from rsmap.models.weights.registry import find_weights
 from rsmap.runtime import Network
+from rsmap.training.segmentation.imagery import BANDS, HAZE
 
 CLOUD, SHADOW = 9, 10
 LAND_USE = {
@@ -48,6 +50,8 @@ BUILT_FLOOR = 0.3
 against `built` than against other classes, and little more for it than for the best of those."""
 SHARPNESS = 1.3
 """Dynamic World's probabilities stop at about 0.8, however plain the ground."""
+MEADOW_SWIR, MEADOW_CONTRAST = 0.168, 1.2
+"""In Europe nine tenths of trees are darker than this, and nine tenths of green grass brighter."""
 PATCH, PATCH_SPACING = 64, 80
 FITTED_PIXELS = 1_500_000
 
@@ -144,6 +148,16 @@ def land_uses(folder: Path, rows: list[Row]) -> Iterator[tuple[str, np.ndarray]]
         yield file, cells[: -(-image.shape[1] // CELL), : -(-image.shape[2] // CELL)]
 
 
+def meadows(reflectance: np.ndarray, is_tree: np.ndarray) -> np.ndarray:
+    """How surely each pixel is grass, where Dynamic World says trees. A canopy shades itself, so
+    green ground that is bright in short-wave infrared, and brighter than the woods, has none."""
+    red, nir, swir = (reflectance[..., BANDS.index(band)] for band in ("red", "nir", "swir16"))
+    red, nir = (x - HAZE[BANDS.index(band)] for x, band in ((red, "red"), (nir, "nir")))
+    woods = np.percentile(swir[is_tree], 35) if is_tree.any() else 0
+    brightness = swir - max(MEADOW_SWIR, MEADOW_CONTRAST * woods)
+    return expit(brightness / 0.007) * expit(((nir - red) / (nir + red).clip(0.01) - 0.58) / 0.03)
+
+
 def label(folder: Path, row: Row, spectra: nn.Module, land_use: np.ndarray | None) -> np.ndarray:
     reflectance, valid = read_reflectance(folder, row)
     found = teachers(folder, row)
@@ -158,6 +172,10 @@ def label(folder: Path, row: Row, spectra: nn.Module, land_use: np.ndarray | Non
         odds *= np.stack([cv2.resize(x, valid.shape[::-1]) for x in votes.transpose(2, 0, 1)])
     odds = odds**SHARPNESS * allowed_classes(row)
     seen, hidden = sky(found, row)
+    trees, grass = odds[CODES["trees"]], odds[CODES["grass"]]
+    moved = trees * meadows(reflectance, seen & valid & (odds.argmax(0) == CODES["trees"]))
+    trees -= moved
+    grass += moved
     return np.concatenate([odds / odds.sum(0) * seen, [hidden]]) * valid
 
 

@@ -94,6 +94,8 @@ class SegmentationPlan:
         if training:
             is_water = [code for code, land in enumerate(self.info.classes) if land.water]
             water = labels[:, is_water].sum(1, keepdim=True)
+            is_tree = [code for code, name in enumerate(self.info.class_names) if name == "trees"]
+            image = sensing.wither(dice, image, labels[:, is_tree].sum(1, True), shares.season)
             image = sensing.vary_ground(dice, image, water, shares)
             image = sensing.soften_cuts(dice, image, pieces, self.recipe.pasting.soft_edges)
             image, labels = sensing.add_cloud(dice, image, labels, water, shares.cloud)

@@ -19,6 +19,9 @@ COARSE_BANDS = [band.startswith(("swir", "rededge")) for band in BANDS]
 BLUENESS = (HAZE / HAZE.max()).tolist()
 WATER_CLOUD = 0.98, 0.96, 1.0, 1.06, 0.85, 0.68, 1.0, 1.06, 1.09
 ICE_CLOUD = 0.97, 0.96, 1.0, 1.02, 0.38, 0.36, 0.99, 1.04, 1.06
+AUTUMN_LEAVES = 2.6, 1.12, 1.15, 0.7, 1.25, 1.55, 1.45, 0.68, 0.64
+DRY_HERBS = 2.4, 1.15, 1.7, 0.62, 1.4, 1.9, 1.15, 0.58, 0.56
+"""What each band of green ground is multiplied by as it turns brown."""
 HAZE_ONLY, CLOUD = 0.03, 0.075
 """The reflectance that a veil adds. Between the two it has no label."""
 FAINT_SHADOW, SHADOW = 0.15, 0.45
@@ -72,7 +75,7 @@ def vary_ground(dice: Dice, image: Tensor, water: Tensor, shares: Sensing) -> Te
     """Slopes in sun and shade on land; sediment, glint and waves on water."""
     haze = dice.by_band(HAZE)
     slopes = (dice.field(45) + 0.4 * dice.field(14)) * dice.uniform(0, 0.28)
-    light = (slopes * dice.chance(shares.terrain) * (1 - water)).clamp(max=0.4).exp()
+    light = (slopes * dice.chance(shares.terrain) * (1 - water)).clamp(max=0.2).exp()
     image = image + (image - haze).clamp(min=0) * (light - 1)
 
     green = dice.by_band([0.5, 1.0, 0.6, 0.08, 0, 0, 0.35, 0.1, 0.1])
@@ -82,6 +85,20 @@ def vary_ground(dice: Dice, image: Tensor, water: Tensor, shares: Sensing) -> Te
     waves = dice.field(2) + dice.uniform(0, 1) * dice.field(7) + dice.uniform(0, 5)
     glint = waves * dice.uniform(0, 0.006, 2)
     return image + (sediment + glint) * water * dice.chance(shares.rough_water)
+
+
+def wither(dice: Dice, image: Tensor, trees: Tensor, share: float) -> Tensor:
+    """Autumn or the dry season, of which there is little imagery. Conifers, being dark, stay."""
+    haze = dice.by_band(HAZE)
+    ground = (image - haze).clamp(min=0)
+    red, nir = (ground[:, BANDS.index(band), None] for band in ("red", "nir"))
+    greenness = (((nir - red) / (nir + red + 0.01) - 0.45) / 0.3).clamp(0, 1)
+    is_deciduous = ((avg_pool2d(nir, 5, 1, 2) - 0.13) / 0.07).clamp(0, 1)
+    patches = 0.25 * dice.field(40) + 0.12 * dice.field(4) * trees
+    amount = (dice.uniform(0.3, 1.15) + patches).clamp(0, 1.35) * dice.chance(share)
+    factors = dice.by_band(DRY_HERBS).lerp(dice.by_band(AUTUMN_LEAVES), trees).log()
+    factors = factors + 0.05 * dice.normal(len(BANDS))
+    return image + ground * (factors * (amount * greenness * is_deciduous)).expm1()
 
 
 def add_cloud(
@@ -120,7 +137,7 @@ def through_air(dice: Dice, image: Tensor, shares: Sensing) -> Tensor:
     removed = torch.where(corrected, dice.uniform(0.7, 1.1), dice.uniform(-0.3, 0.3))
     image = (image - removed * haze) / gain**removed
     veil = dice.uniform(0, 0.02, 3) * (1 + 0.3 * dice.field(150))
-    light = 0.11 * dice.normal() + 0.025 * dice.normal(len(BANDS))
+    light = 0.085 * dice.normal() + 0.025 * dice.normal(len(BANDS))
     light = light + 0.05 * dice.normal() * (dice.by_band(BLUENESS) < 0.4)
     return (image + veil) * light.exp() + 0.002 * dice.normal(len(BANDS))
 
@@ -140,7 +157,7 @@ def through_sensor(dice: Dice, image: Tensor, is_rgb: Tensor, shares: Sensing) -
             bands = len(BANDS)
             present[chip, RGB:, 0, 0] = torch.from_numpy(rng.random(bands - RGB) < 0.5)
         present[chip, bands:] = False
-        if rng.random() < (shares.landsat if bands == SIX else shares.coarse):
+        if rng.random() < ({SIX: shares.landsat, RGB: 2 * shares.coarse}.get(bands, shares.coarse)):
             coarseness = 3 if bands == SIX and rng.random() < 0.8 else rng.uniform(1.4, 4)
             image[chip] = _coarsened(image[chip], coarseness, "bicubic")
         elif rng.random() < shares.blocky:

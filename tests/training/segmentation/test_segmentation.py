@@ -28,7 +28,9 @@ from rsmap.training.segmentation.imagery import BANDS, GAIN, HAZE, Imagery, read
 from rsmap.training.segmentation.layouts import pixel_numbers
 
 CPU = torch.device("cpu")
-STILL = dict.fromkeys(("terrain", "rough_water", "cloud", "corrected", "coarse", "landsat"), 0)
+STILL = dict.fromkeys(
+    ("season", "terrain", "rough_water", "cloud", "corrected", "coarse", "landsat"), 0
+)
 
 
 @pytest.fixture
