@@ -106,7 +106,9 @@ class Grid:
         """For messages. GDAL calls a CRS that is only parameters `unnamed` or `unknown`."""
         if self.crs.name.lower() not in ("unnamed", "unknown", "undefined", ""):
             return self.crs.name
-        projection = self.crs.coordinate_operation
+        # The operation of a CRS with a datum shift is that shift.
+        plain = self.crs.source_crs if self.crs.is_bound else self.crs
+        projection = plain and plain.coordinate_operation
         return f"the file's own {projection.method_name} projection" if projection else "degrees"
 
     @property

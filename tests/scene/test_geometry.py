@@ -245,9 +245,9 @@ def test_a_scene_past_the_limit_is_refused(classify, tmp_path):
         classify("s.vrt")
 
 
-def test_a_crs_with_no_name_is_called_by_its_projection(weights):
-    scene = write_scene(
-        "s.tif", landscape(40, 40), crs="+proj=lcc +lat_1=34 +lat_2=36 +ellps=GRS80"
-    )
+@pytest.mark.parametrize("datum_shift", ["", "+towgs84=1,2,3,1,1,1,1"])
+def test_a_crs_with_no_name_is_called_by_its_projection(weights, datum_shift):
+    crs = f"+proj=lcc +lat_1=34 +lat_2=36 +ellps=GRS80 {datum_shift}"
+    scene = write_scene("s.tif", landscape(40, 40), crs=crs)
     reasons = " ".join(found.reason for found in rsmap.inspect(scene, weights=weights))
     assert "in the file's own Lambert Conic Conformal" in reasons
