@@ -7,7 +7,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import pyarrow as pa
 from filelock import FileLock
@@ -19,8 +19,6 @@ RECENT = 40
 """Entries kept in memory: a tile's neighbours are read again soon after it."""
 RECENT_BYTES = 256 << 20
 """Fewer are kept if they are large, as blocks with each class's probabilities are."""
-
-T = TypeVar("T")
 
 
 def _bytes_in(value: Any) -> int:
@@ -42,7 +40,7 @@ class Store:
     def __reduce__(self) -> tuple[Any, ...]:
         return Store, (self.folder,)
 
-    def get(self, key: str, compute: Callable[[], T]) -> T:
+    def get[T](self, key: str, compute: Callable[[], T]) -> T:
         """The stored value, computed first if no thread or process has done so. Never change it."""
         with self._lock:
             if key in self._recent:
@@ -56,7 +54,7 @@ class Store:
                 del self._sizes[self._recent.popitem(last=False)[0]]
         return value
 
-    def _from_disk(self, key: str, compute: Callable[[], T]) -> T:
+    def _from_disk[T](self, key: str, compute: Callable[[], T]) -> T:
         path = self.folder / key
         if not path.exists():
             with self._own_files():

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import quote
 
 import numpy as np
@@ -33,8 +33,6 @@ OPEN_FILES = 64
 # Holds a row of blocks of a Sentinel-2 tile, so that neighbouring blocks decode nothing twice.
 DECODED_CACHE_BYTES = 400 << 20
 UNREADABLE = {".sid": "MrSID", ".ecw": "ECW"}
-
-T = TypeVar("T")
 
 
 class FileRaster(Raster):
@@ -83,7 +81,7 @@ class FileRaster(Raster):
                 return None, Window(own.left, own.top, *own.shape[::-1])
         return grid, Window(box.left, box.top, *box.shape[::-1])
 
-    def _use(self, warp: Grid | None, action: Callable[[Any], T]) -> T:
+    def _use[T](self, warp: Grid | None, action: Callable[[Any], T]) -> T:
         """Do something with the open file."""
         opened = False
 
