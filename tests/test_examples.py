@@ -34,7 +34,7 @@ def test_measuring():
 
 
 def test_training_maps_its_own_classes_and_still_finds_cloud(monkeypatch):
-    assert example("teach_the_sample.py")["checked"].overall_accuracy > 0.85
+    assert example("train_on_the_sample.py")["checked"].overall_accuracy > 0.85
     with rasterio.open(SAMPLE) as sample:
         pixels, place = sample.read(window=((0, 224), (0, 448))), (sample.crs, sample.transform)
         pixels[..., 224:] = 4500 + pixels[..., 224:] // 20

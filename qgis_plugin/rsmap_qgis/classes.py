@@ -1,4 +1,4 @@
-"""Teach from polygons and Assess accuracy."""
+"""Train from polygons and Assess accuracy."""
 
 from pathlib import Path
 from typing import Any
@@ -26,14 +26,17 @@ def _show_classes(classes: list[Values], feedback: Any) -> None:
         feedback.pushInfo(f"{row['class_name']}: user's accuracy {users}, producer's {producers}")
 
 
-class TeachFromPolygons(Algorithm):
+class TrainFromPolygons(Algorithm):
     """Learns your own classes from polygons or points that you have drawn on a scene.
 
     Label each class in several places apart. If the layer is styled by its class field, the map
     takes its colours. Give the weights to Classify scene, for this scene or others like it.
     """
 
-    title = "Teach from polygons"
+    title = "Train from polygons"
+
+    def name(self) -> str:
+        return "teach_from_polygons"  # saved models and scripts hold this id
 
     def initAlgorithm(self, _: Any = None) -> None:
         self.addParameter(QgsProcessingParameterRasterLayer("INPUT", "Scene"))

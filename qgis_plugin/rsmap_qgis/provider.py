@@ -6,7 +6,7 @@ from processing.core.ProcessingConfig import ProcessingConfig, Setting
 from qgis.core import QgsProcessingProvider
 from qgis.PyQt.QtGui import QIcon
 
-from .classes import AssessAccuracy, TeachFromPolygons
+from .classes import AssessAccuracy, TrainFromPolygons
 from .command import SETTING
 from .maps import ClassifyFolder, ClassifyScene
 
@@ -35,5 +35,5 @@ class Provider(QgsProcessingProvider):
         ProcessingConfig.removeSetting(SETTING)
 
     def loadAlgorithms(self) -> None:
-        for algorithm in (ClassifyScene, ClassifyFolder, TeachFromPolygons, AssessAccuracy):
+        for algorithm in (ClassifyScene, ClassifyFolder, TrainFromPolygons, AssessAccuracy):
             self.addAlgorithm(algorithm())

@@ -219,7 +219,7 @@ def test_an_item_opens_only_its_finest_bands(land):
     true_colour = [{"common_name": colour} for colour in RGB]
     unused = {
         "snow": {"href": "absent.jp2", "type": "image/jp2"},
-        "picture": {"href": "absent.tif", "eo:bands": true_colour},
+        "preview": {"href": "absent.tif", "eo:bands": true_colour},
         "red_20m": {"href": "absent.tif"},
         "blue_60m": {"href": "absent.tif", "gsd": 1, "proj:transform": [60, 0, 0, 0, -60, 0]},
         "swir16": {"href": "absent.tif", "gsd": 20},

@@ -1,4 +1,4 @@
-"""Draw, train, map, check: six classes of one's own on the sample, and a figure, taught.png."""
+"""Draw, train, map, check: six classes of one's own on the sample, and a figure, mine.png."""
 
 from pathlib import Path
 
@@ -15,12 +15,12 @@ held_out = rsmap.teach(scene, labels, "mine.safetensors", field="class", overwri
 print(f"Right on held-out labelled ground: {held_out.overall:.1%}")
 
 result = rsmap.classify(scene, weights="mine.safetensors")
-files = result.save("taught_rsmap", overwrite=True)
+files = result.save("my_map", overwrite=True)
 
 checked = rsmap.assess(files["landcover"], here / "virginia_check.csv")
 print(f"Right at the check points: {checked.overall_accuracy:.1%}")
 # For figures to publish, draw random points, fill them in in QGIS, and assess against those.
-print(rsmap.sample(files["landcover"], "taught_rsmap/sample.gpkg", count=300, overwrite=True))
+print(rsmap.sample(files["landcover"], "my_map/sample.gpkg", count=300, overwrite=True))
 
 figure, (left, right) = plt.subplots(1, 2, figsize=(12, 5.3), layout="constrained")
 with rioxarray.open_rasterio(scene) as file:
@@ -36,4 +36,4 @@ left.set_title(f"{len(drawn)} polygons (contains Copernicus Sentinel data)")
 right.set_title("The map from these labels")
 for ax in (left, right):
     ax.set_axis_off()
-figure.savefig("taught.png", dpi=100, bbox_inches="tight")
+figure.savefig("mine.png", dpi=100, bbox_inches="tight")
