@@ -62,7 +62,7 @@ def time_report():
     Network.load = lambda _: ByRedness()
     result = rsmap.classify("scene.tif", weights="sentinel2")
     summary, start = result.summary, time.perf_counter()
-    report(result._job, summary)
+    report(result._pipeline, summary)
     print(f"  the report: {time.perf_counter() - start:.2f} s")
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from rsmap.analysis.confusion import Confusion
 from rsmap.analysis.estimates import Sample
+from rsmap.analysis.map_pages import MapPages
 from rsmap.io.publish import publishing
 from rsmap.io.signatures import is_confusion_table, is_figure, starts_with
 from rsmap.io.tables import write_records
@@ -17,6 +18,14 @@ FILES = {
     "accuracy.csv": starts_with(r"class_name,\w+,users_accuracy,.*,overall_accuracy(_margin)?\n"),
     "confusion.csv": is_confusion_table,
     "confusion.png": is_figure,
+}
+TITLES = {
+    "users_accuracy": "user's %",
+    "producers_accuracy": "producer's %",
+    "f1": "F1 %",
+    "iou": "IoU %",
+    "mapped_ha": "mapped ha",
+    "estimated_ha": "estimated ha",
 }
 
 
@@ -34,6 +43,14 @@ class Assessment:
     """None unless the reference is a probability sample."""
     classes: list[dict[str, Any]]
     inputs: tuple[Path, ...] = ()
+    reference: str = ""
+    """The name of its file."""
+    pages: MapPages | None = None
+
+    @property
+    def titles(self) -> dict[str, str]:
+        """Of the figures that each class has, by their keys."""
+        return {key: title for key, title in TITLES.items() if key in self.classes[0]}
 
     def as_dict(self) -> dict[str, Any]:
         return {
@@ -46,7 +63,10 @@ class Assessment:
         }
 
     def save(self, folder: str | Path | None = None, *, overwrite: bool = False) -> list[Path]:
-        """Write the tables and the chart into `folder`, `<stem>_assessment` by default."""
+        """Write the tables and the chart into `folder`, `<stem>_assessment` by default.
+
+        The map's report gains them too.
+        """
         folder = Path(folder or f"{self.stem}_assessment")
         whole = {key: value for key, value in self.as_dict().items() if key.startswith("overall")}
         rows = [*self.classes, {"class_name": "(all)", self.unit: self.as_dict()["count"], **whole}]
@@ -57,6 +77,15 @@ class Assessment:
             weighted = f"Counts of points. Weighted by area, {self.overall_accuracy:.1%} agree"
             title = "" if self.overall_accuracy_margin is None else weighted
             self.confusion.draw(staging / "confusion.png", "reference", "map", title)
+        if self.pages:
+            counts = self.confusion.counts
+            self.pages.add(
+                "accuracy",
+                whole=self.as_dict(),
+                source=self.reference,
+                columns=self.titles,
+                shown=np.flatnonzero(counts.any(0) | counts.any(1)).tolist(),
+            )
         return [folder / name for name in FILES]
 
 

@@ -13,11 +13,13 @@ import shapely
 from rsmap.analysis.accuracy_report import Assessment, counted, estimated
 from rsmap.analysis.confusion import Confusion
 from rsmap.analysis.estimates import Sample
+from rsmap.analysis.map_pages import MapPages
 from rsmap.analysis.sample_design import first_at_each_place, recorded_design
 from rsmap.core.errors import LabelError, OptionError
 from rsmap.core.grid import Box
 from rsmap.core.regions import Runs
 from rsmap.io.publish import input_files
+from rsmap.io.urls import file_name
 from rsmap.labels import read_labels
 from rsmap.labels.class_layer import CONFLICT, ClassLayer, PlacedLabels
 from rsmap.labels.class_raster import TILE, ClassRaster, open_classes
@@ -49,7 +51,11 @@ def assess(
     labels = read_labels("REFERENCE", reference, mapped.grid, field, legend, crs, zero_is_class)
     matching = match_legends(Side.of(mapped), Side.of(labels), match)
     cover = None if exclude is None else read_mask(exclude, mapped.grid, crs, "--exclude").cover
-    inputs = input_files(land_map, reference, legend, match, exclude)
+    about: dict[str, Any] = {
+        "inputs": input_files(land_map, reference, legend, match, exclude),
+        "reference": file_name(labels.name) if isinstance(reference, str | os.PathLike) else "",
+        "pages": MapPages.of(land_map, mapped),
+    }
     comparison = _Comparison(mapped, matching, cover)
     if isinstance(labels, ClassLayer):
         placed = labels.on(mapped.grid)
@@ -59,11 +65,11 @@ def assess(
             )
         labels.note_all_but(placed.owners, "off the map")
         if not shapely.get_dimensions(placed.parts).any():
-            return replace(comparison.at_points(labels, placed, probability_sample), inputs=inputs)
+            return replace(comparison.at_points(labels, placed, probability_sample), **about)
     if probability_sample:
         raise OptionError(f"--probability-sample needs points, and {labels.name} has areas.")
     found = comparison.over_pixels(placed if isinstance(labels, ClassLayer) else labels)
-    return replace(found, inputs=inputs)
+    return replace(found, **about)
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,10 @@ from exactextract import exact_extract
 from exactextract.feature import Feature, FeatureSource
 from exactextract.raster import NumPyRasterSource
 
+from rsmap.analysis.map_pages import MapPages
 from rsmap.core.errors import LabelError, OptionError
 from rsmap.core.grid import Box, Grid
+from rsmap.core.legend import LandClass
 from rsmap.io.publish import input_files, publishing
 from rsmap.io.signatures import has_only_layer, starts_with
 from rsmap.io.tables import write_records, write_table
@@ -25,6 +27,7 @@ from rsmap.products.layer_file import write_layer
 from rsmap.scene.vector_files import read_layer
 from rsmap.scene.vector_layers import Layer, place, transformer
 
+ROWS_IN_REPORT = 500
 ROUNDING = 1e-4
 """A zone's area and that of its pixels, each reckoned its own way, differ by less than this."""
 
@@ -36,7 +39,15 @@ class ZoneAreas:
     identifiers: dict[str, list[str]]
     hectares: dict[str, np.ndarray]
     """`<class>_ha` for each class, then `unmapped_ha` and `total_ha`; NaN where not known."""
+    classes: dict[str, LandClass]
+    """By their columns."""
+    pages: MapPages
     inputs: tuple[Path, ...] = ()
+
+    @property
+    def label(self) -> str:
+        """The field that best names a zone."""
+        return min(self.identifiers, key=lambda name: (name.casefold() != "name", name == "fid_"))
 
     def rows(self) -> list[dict[str, Any]]:
         """With None for a figure that is not known."""
@@ -47,7 +58,10 @@ class ZoneAreas:
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
     def save(self, path: str | Path | None = None, *, overwrite: bool = False) -> Path:
-        """A CSV table, `<stem>_zones.csv` by default, or a GeoPackage with the zones' shapes."""
+        """A CSV table, `<stem>_zones.csv` by default, or a GeoPackage with the zones' shapes.
+
+        The map's report gains the table too.
+        """
         path = Path(path or f"{self.stem}_zones.csv")
         if path.suffix.lower() not in (".csv", ".gpkg"):
             raise OptionError(f"-o must end in .csv or .gpkg, not {path.name}.")
@@ -69,7 +83,21 @@ class ZoneAreas:
                 table = pa.table(self.identifiers | figures | shapes)
                 crs = pyproj.CRS(self.zones.crs).to_wkt()
                 write_layer(staging / path.name, "zones", table, "Unknown", crs)
+        self._add_to_report(path)
         return path
+
+    def _add_to_report(self, path: Path) -> None:
+        rows = self.rows()
+        sums = {name: float(np.nansum(x)) for name, x in self.hectares.items()}
+        self.pages.add(
+            "zones",
+            file=path.name,
+            label=self.label,
+            classes={name: land for name, land in self.classes.items() if sums[name]},
+            rows=rows[:ROWS_IN_REPORT],
+            count=len(rows),
+            sums=sums,
+        )
 
 
 _is_table = starts_with(r".*,unmapped_ha,total_ha\n")
@@ -106,15 +134,15 @@ def zone_areas(
         return name
 
     totals = {free("unmapped_ha"): unmapped, free("total_ha"): unmapped + inside[:, 1:].sum(1)}
-    by_class = {
-        free(f"{land.name}_ha"): x for land, x in zip(mapped.classes, inside.T[1:], strict=True)
-    }
+    classes = {free(f"{land.name}_ha"): land for land in mapped.classes}
+    by_class = dict(zip(classes, inside.T[1:], strict=True))
     identifiers = {free(name): layer.columns[name] for name in kept}
     identifiers = identifiers or {"zone": [str(row + 1) for row in range(len(polygons))]}
     hectares = {
         name: np.where(is_missing, np.nan, x.round(6)) for name, x in (by_class | totals).items()
     }
-    return ZoneAreas(mapped.stem, layer, identifiers, hectares, input_files(land_map, zones))
+    pages, inputs = MapPages.of(land_map, mapped), input_files(land_map, zones)
+    return ZoneAreas(mapped.stem, layer, identifiers, hectares, classes, pages, inputs)
 
 
 def _inside(mapped: ClassRaster, parts: np.ndarray, owners: np.ndarray, zones: int) -> np.ndarray:

@@ -24,7 +24,7 @@ from rsmap.scene.file_raster import close_files
 log = logging.getLogger(__name__)
 
 LAYERS = "landcover.tif", "confidence.tif"
-LAYOUT = 2
+LAYOUT = 3
 """Of a mosaic's files. One that was made with another is made again."""
 
 
@@ -70,7 +70,10 @@ def join_maps(
         with results.staging(destination) as staged:
             mosaic = Mosaic(own, settings.options.simplify, Store(staged.parent))
             threads = settings.options.threads
-            hectares = write_mosaic(mosaic, staged, settings.polygon_format, threads, progress)
+            reports = (destination.read(_report_of(member.record)) for member in own)
+            hectares = write_mosaic(
+                mosaic, staged, settings.polygon_format, threads, progress, reports
+            )
             record = Record.of(
                 mosaic.grid,
                 hectares,
@@ -94,6 +97,10 @@ def measure_edited(destination: Destination, folder: str, record: Record) -> lis
         hectares = sum(alone.measure(index).hectares for index in alone.tiles)
     close_files()  # Windows cannot move a folder that has an open file
     return np.asarray(hectares).tolist()
+
+
+def _report_of(record: Record) -> str:
+    return f"{record.folder}/{record.file('report.html')}"
 
 
 def _member(destination: Destination, folder: str, record: Record) -> Member:

@@ -1,7 +1,7 @@
 """Writing a mosaic. A large one is sheets under a VRT, so that empty ground costs nothing."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -26,10 +26,11 @@ from rsmap.products.rasters import (
     write_count,
     write_map,
 )
-from rsmap.products.report import map_png
+from rsmap.products.report import mosaic_report, write_page
 from rsmap.products.styles import raster_style
 from rsmap.products.tracing import trace_tile
 from rsmap.products.vectors import write_polygons
+from rsmap.products.viewer import map_png
 from rsmap.scene.file_raster import close_files
 
 STEM = "mosaic"
@@ -43,8 +44,9 @@ def write_mosaic(
     polygon_format: PolygonFormat | None,
     threads: int,
     progress: Progress,
+    reports: Iterable[bytes] = (),
 ) -> np.ndarray:
-    """Returns the hectares by code."""
+    """`reports` are those of its scenes. Returns the hectares by code."""
     sheets: dict[Index, list[Index]] = defaultdict(list)
     for row, column in mosaic.tiles:
         sheets[row // SHEET_TILES, column // SHEET_TILES].append((row, column))
@@ -84,8 +86,10 @@ def write_mosaic(
     hectares[OUTSIDE_AOI] = 0  # the ground between scenes is no part of the archive
     paths |= {"areas": folder / f"{STEM}_areas.csv", "preview": folder / f"{STEM}_preview.png"}
     write_areas(mosaic.classes, hectares, paths["areas"])
-    codes = overview(mosaic.frame, (tile.thumbnail for tile in measured.values()), 2)[0]
-    paths["preview"].write_bytes(map_png(codes, mosaic.classes))
+    planes = overview(mosaic.frame, (tile.thumbnail for tile in measured.values()), 2)
+    paths["preview"].write_bytes(map_png(planes[0], mosaic.legend))
+    paths["report"] = folder / f"{STEM}_report.html"
+    write_page(paths["report"], mosaic_report(mosaic, hectares, planes, reports))
     paths["item"] = folder / f"{STEM}_item.json"
     write_item(STEM, mosaic.grid, mosaic.legend, None, {}, paths)
     return hectares

@@ -38,7 +38,7 @@ def areas(
     if as_json:
         print(json.dumps({"file": str(path), "zones": rows}))
         return
-    first = next((name for name in found.identifiers if name != "fid_"), "fid_")
+    first = found.label
     shown = [name for name, hectares in found.hectares.items() if (hectares > 0).any()]
     lines = [(row[first], *(_figure(row[name]) for name in shown)) for row in rows[:ROWS_SHOWN]]
     print_table([(first, *shown), *lines], "<" + ">" * len(shown))

@@ -9,15 +9,6 @@ from typer import Argument, Option
 import rsmap
 from rsmap.cli import options
 
-COLUMNS = {
-    "users_accuracy": "user's %",
-    "producers_accuracy": "producer's %",
-    "f1": "F1 %",
-    "iou": "IoU %",
-    "mapped_ha": "mapped ha",
-    "estimated_ha": "estimated ha",
-}
-
 
 def assess(
     land_map: options.Map,
@@ -65,14 +56,12 @@ def assess(
         print(json.dumps(report | {"files": list(map(str, files))}))
         return
     overall = _figure(report, "overall_accuracy")
-    keys = [key for key in COLUMNS if key in found.classes[0]]
+    keys = found.titles
     rows = [
         (row["class_name"], f"{row[found.unit]:,}", *(_figure(row, key) for key in keys))
         for row in found.classes
     ]
-    print_table(
-        [("class", found.unit, *map(COLUMNS.__getitem__, keys)), *rows], "<>" + ">" * len(keys)
-    )
+    print_table([("class", found.unit, *keys.values()), *rows], "<>" + ">" * len(keys))
     print(f"\nOverall accuracy: {overall}% on {report['count']:,} {found.unit}")
     if found.overall_accuracy_margin is None:
         print("The reference is not a probability sample, so this holds for its own ground alone.")

@@ -7,6 +7,8 @@ from contextlib import closing, suppress
 from pathlib import Path
 from xml.etree import ElementTree
 
+from rsmap.io.sections import without_sections
+
 STATISTICS_TAGS = {
     *("PAMDataset", "PAMRasterBand", "Metadata", "Histograms", "HistItem", "HistMin", "HistMax"),
     *("BucketCount", "IncludeOutOfRange", "Approximate", "HistCounts"),
@@ -20,7 +22,7 @@ def sha256_of(path: Path) -> str:
 
 
 def content_digest(path: Path) -> str:
-    parts = {".gpkg": _rows, ".xml": _classes}.get(path.suffix.lower())
+    parts = {".gpkg": _rows, ".xml": _classes, ".html": _page}.get(path.suffix.lower())
     if parts:
         with suppress(sqlite3.Error, ElementTree.ParseError):
             digest = hashlib.sha256()
@@ -53,6 +55,11 @@ def _rows(path: Path) -> Iterator[bytes]:
             yield repr([table, *(column[0] for column in rows.description)]).encode()
             for row in rows:
                 yield from (v if isinstance(v, bytes) else f"{v!r},".encode() for v in row)
+
+
+def _page(path: Path) -> Iterator[bytes]:
+    """The figures that `rsmap areas` and `rsmap assess` add to a report are no edit."""
+    yield without_sections(path.read_bytes())
 
 
 def _classes(path: Path) -> Iterator[bytes]:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -58,6 +59,12 @@ class ClassRaster:
     def stem(self) -> str:
         return Path(file_name(self.raster.url)).stem.removesuffix(MAP_ENDING)
 
+    def beside(self, ending: str) -> str | None:
+        """Where another file of its result would be, such as `confidence.tif`."""
+        pattern = rf"{MAP_ENDING}\.(tif|vrt)$"
+        url, found = re.subn(pattern, f"_{ending}", self.raster.url)
+        return url if found else None
+
     def tiles(self) -> Iterator[Box]:
         return _tiles(self.raster, self.grid)
 
@@ -100,6 +107,11 @@ def open_classes(
 
     `zero_is_class` decides only where neither a legend nor a nodata value says what 0 is.
     """
+    if not isinstance(source, str | os.PathLike):
+        raise LabelError(
+            "A map is a file, a result's folder or what rsmap.classify returns, not "
+            f"a {type(source).__name__}."
+        )
     if Path(source).is_dir() and ((maps := maps_in(Path(source))) or not is_raster(source)):
         if len(maps) != 1:
             raise LabelError(f"{source} holds {len(maps)} maps from rsmap. Give one map's file.")

@@ -12,7 +12,9 @@ from rsmap.core.errors import OptionError
 from rsmap.core.legend import LandClass
 from rsmap.inference.job import Job
 from rsmap.inference.pipeline import Pipeline, Summary, ignoring_inputs
+from rsmap.io.sections import own_sections
 from rsmap.products.area_table import Area, area_rows
+from rsmap.products.report import SavedReport, report
 from rsmap.products.scene_files import save_scene
 from rsmap.products.tracing import trace_tile
 from rsmap.scene.product import Finding
@@ -27,7 +29,10 @@ SHOWN_AT_ONCE = 200
 
 
 class Result:
-    """What `rsmap.classify` returns. Its temporary files go when it and its arrays do."""
+    """What `rsmap.classify` returns. Its temporary files go when it and its arrays do.
+
+    It is path-like, so whatever takes a map's file takes it too.
+    """
 
     def __init__(
         self, job: Job, progress: Progress | None = None, inputs: tuple[Path, ...] = ()
@@ -36,6 +41,15 @@ class Result:
         self._job = job
         self._pipeline = Pipeline(job)
         self._progress = progress
+        self._files: dict[str, Path] = {}
+        self.reports: list[SavedReport] = []
+        """Those that were written of this map, which its figures are added to."""
+
+    def __fspath__(self) -> str:
+        """The map, as a temporary file with the others beside it. Computes the whole map."""
+        if not self._files:
+            self._files = self.save(self._pipeline.store.folder / "result", polygons=False)
+        return str(self._files["landcover"])
 
     def __repr__(self) -> str:
         grid = self._job.upright.stored
@@ -43,11 +57,10 @@ class Result:
 
     def _repr_html_(self) -> str | None:
         """In a notebook: the report, unless showing it would start a long computation."""
-        from rsmap.products.report import report
-
         if not self._pipeline.summary and sum(self._job.chip_counts.values()) > SHOWN_AT_ONCE:
             return None
-        page = html.escape(report(self._job, self.summary))
+        measured = self._files and self._files["report"].read_text("utf-8")
+        page = html.escape(measured or report(self._pipeline, self.summary))
         return (
             f'<iframe sandbox="allow-scripts" width="100%" height="760" srcdoc="{page}"></iframe>'
         )
@@ -134,7 +147,7 @@ class Result:
         """Write every file into `folder`, `<stem>_rsmap` by default, and return their paths."""
         check_choice("polygon format", polygon_format, PolygonFormat)
         folder = Path(f"{self.stem}_rsmap" if folder is None else folder)
-        return save_scene(
+        paths = save_scene(
             self._pipeline,
             folder,
             polygon_format if polygons else None,
@@ -142,6 +155,10 @@ class Result:
             self._progress,
             inputs=self._inputs,
         )
+        self.reports.append(saved := SavedReport.of(paths["report"], paths["landcover"]))
+        if self._files:  # it may have been measured
+            saved.fill(own_sections(self._files["report"].read_bytes()))
+        return paths
 
     def _layer(self, layer: str, bands: int = 0, nodata: int = 0) -> xarray.DataArray:
         import dask.array

@@ -22,7 +22,7 @@ from rsmap.products.rasters import (
     write_map,
     write_probabilities,
 )
-from rsmap.products.report import report
+from rsmap.products.report import report, write_page
 from rsmap.products.tracing import trace_tile
 from rsmap.scene.file_raster import close_files
 
@@ -80,7 +80,7 @@ def _write_probabilities(pipeline: Pipeline, path: Path) -> None:
 
 
 def _write_report(pipeline: Pipeline, summary: Summary, path: Path) -> None:
-    path.write_text(report(pipeline.job, summary), "utf-8", "replace")
+    write_page(path, report(pipeline, summary))
 
 
 def _tiles(pipeline: Pipeline, layer: str) -> Tiles:
