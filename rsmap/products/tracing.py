@@ -7,7 +7,8 @@ from itertools import product
 import numpy as np
 
 from rsmap.core.chips import Index
-from rsmap.inference.tiles import TILE, TiledMap, tile_box
+from rsmap.core.grid import Box
+from rsmap.inference.tiles import TiledMap, tile_box, tile_indexes
 from rsmap.products.polygons import Features, Pieces, Rim, join_tiles, tile_polygons
 
 
@@ -30,7 +31,8 @@ def trace_tile(tiled: TiledMap, index: Index) -> tuple[Pieces, Rim] | None:
 
 
 def joined_features(tiled: TiledMap) -> Iterator[Features]:
-    last_row, last_column = ((side - 1) // TILE for side in tiled.grid.box.shape)
+    height, width = tiled.grid.box.shape
+    [(last_row, last_column)] = tile_indexes(Box(height - 1, width - 1, height, width))
     indexes = {
         (min(row + down, last_row), min(column + across, last_column))
         for row, column in tiled.tiles
