@@ -1,49 +1,44 @@
-"""What became what between two maps, where both are confident."""
+"""`rsmap.change`: what became what between two maps, and its files."""
 
 import os
-import re
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
+from rsmap.analysis.change_map import UNCERTAIN, UNCHANGED, ChangeMap, Transition
+from rsmap.analysis.change_polygons import LAYER, SCHEMA, write_change_polygons
+from rsmap.analysis.change_report import change_report
+from rsmap.analysis.differences import Date, Pair
 from rsmap.core.choices import LEGEND_TAG
 from rsmap.core.errors import LabelError, OptionError
-from rsmap.core.grid import Box
 from rsmap.core.legend import LandClass
-from rsmap.core.regions import Runs
+from rsmap.core.options import Options
 from rsmap.io.publish import input_files, publishing
-from rsmap.io.signatures import is_attribute_table, is_map, is_style, starts_with
+from rsmap.io.signatures import has_only_layer, is_attribute_table, is_map, is_style, starts_with
 from rsmap.io.tables import write_table
-from rsmap.labels.class_raster import MAP_ENDING, ClassRaster, open_classes
-from rsmap.labels.matching import Match, Matching, Side, lacking, match_legends
-from rsmap.products.rasters import Tiles, write_map
-from rsmap.scene.file_raster import FileRaster
+from rsmap.labels.class_raster import open_classes
+from rsmap.labels.matching import Match, Side, lacking, match_legends
+from rsmap.products.rasters import write_map
+from rsmap.products.report import write_page
 
 FILES = {
     "change.tif": is_map,
     "change.tif.aux.xml": is_attribute_table,
     "change.qml": is_style,
     "transitions.csv": starts_with(r"code,before,after,status,area_ha\n"),
+    "change_polygons.gpkg": has_only_layer(LAYER, ",".join(["fid", "geom", *SCHEMA.names[:-1]])),
+    "change_report.html": starts_with(
+        r"(?s)<!doctype html>.*default-src 'none'.*<title>Change from "
+    ),
 }
-UNCHANGED, UNCERTAIN = 1, 2
 PLAIN = {
     UNCHANGED: LandClass(name="no change", colour="#f2f2f2"),
     UNCERTAIN: LandClass(name="uncertain", colour="#c4c4c4"),
 }
-
-
-class Transition(NamedTuple):
-    code: int
-    """In the map of change."""
-    before: str
-    after: str
-    status: str
-    """changed, unchanged, uncertain, or unmapped on one date."""
-    area_ha: float
+MIN_PIXELS = 10
+"""Of the coarser map: the default minimum mapping unit."""
+MAX_SHIFT = 16
 
 
 def change(
@@ -51,13 +46,21 @@ def change(
     after: str | os.PathLike[str],
     output: str | os.PathLike[str] | None = None,
     *,
-    min_confidence: float = 70,
+    min_area: float | None = None,
+    max_shift: int = 1,
+    min_confidence: float | None = None,
     match: Match = None,
     overwrite: bool = False,
 ) -> tuple[list[Path], list[Transition]]:
-    """Write a from-to map on the grid of `before`, and its table. Returns files and rows."""
+    """Write a from-to map on the grid of `before`, with its polygons, table and report.
+
+    The arguments are the options of `rsmap change`. Returns the files and the table's rows.
+    """
     if min_confidence and not 1 <= min_confidence <= 100:
         raise OptionError(f"--min-confidence is in per cent, such as 70, not {min_confidence:g}.")
+    if max_shift not in range(MAX_SHIFT + 1):
+        raise OptionError(f"--max-shift must be 0 to {MAX_SHIFT} whole pixels, not {max_shift:g}.")
+    threads = Options(min_area=min_area).threads  # which checks the area too
     first = open_classes(before)
     second = open_classes(after, first.grid)
     matching = match_legends(Side.of(first), Side.of(second), match)
@@ -68,106 +71,43 @@ def change(
             f"{lacking(Side.of(first), lost, Side.of(second))} Pass --match '{lost[0]}=CLASS', "
             "where CLASS is the class that means the same."
         )
-    pair = _Pair(
-        first, second, matching, *(_confident(side, min_confidence) for side in (first, second))
-    )
+    earlier = Date.of(first, matching.first, min_confidence != 0)
+    later = Date.of(second, matching.second, min_confidence != 0)
+    pair = Pair(earlier, later, min_confidence, max_shift)
+    if min_area is None:
+        min_area = MIN_PIXELS * pair.coarseness**2 * first.grid.pixel_area / 1e4
     folder = Path(output or f"{first.stem}_to_{second.stem}_change")
     inputs = input_files(first.raster.url, second.raster.url, match)
-    with publishing(folder, FILES, overwrite, inputs) as staging:
-        rows = pair.transitions()
-        if all(row.status == "unmapped" for row in rows):
+    with (
+        publishing(folder, FILES, overwrite, inputs) as staging,
+        ThreadPoolExecutor(threads) as pool,
+    ):
+        changes = ChangeMap(pair, matching.classes, min_area, pool)
+        if not changes.frame:
             raise LabelError(f"{first.name} and {second.name} have no classified ground in common.")
-        legend, hectares = dict(PLAIN), dict.fromkeys(PLAIN, 0.0)
-        for row in sorted(row for row in rows if row.code):
-            hectares[row.code] = hectares.get(row.code, 0) + row.area_ha
-            if row.status == "changed":
-                legend[row.code] = _entry(
-                    *(matching.classes[c - 1] for c in divmod(row.code, pair.base))
-                )
-        write_map(staging / "change.tif", "change", first.grid, pair.tiles(), legend, hectares)
-        write_table(staging / "transitions.csv", [Transition._fields, *rows])
-    return [folder / name for name in FILES], rows
+        _write(changes, staging)
+    return [folder / name for name in FILES], changes.transitions
+
+
+def _write(changes: ChangeMap, folder: Path) -> None:
+    changed, hectares = {}, dict.fromkeys(PLAIN, 0.0)
+    for row in changes.transitions:
+        hectares[row.code] = hectares.get(row.code, 0) + row.area_ha
+        if row.status == "changed":
+            classes = (changes.classes[code - 1] for code in divmod(row.code, changes.base))
+            changed[row.code] = _entry(*classes)
+    legend = dict(sorted((PLAIN | changed).items()))
+    tiles = ((tile, changes.codes(index)) for index, tile in changes.tiles.items())
+    raster = changes.pool.submit(
+        write_map, folder / "change.tif", "change", changes.grid, tiles, legend, hectares
+    )
+    write_table(folder / "transitions.csv", [Transition._fields, *changes.transitions])
+    largest = write_change_polygons(changes, changed, folder / "change_polygons.gpkg")
+    write_page(folder / "change_report.html", change_report(changes, PLAIN | changed, largest))
+    raster.result()
 
 
 def _entry(before: LandClass, after: LandClass) -> LandClass:
     """Mostly the colour of what it became."""
     colour = bytes(round(0.25 * a + 0.75 * b) for a, b in zip(before.rgb, after.rgb, strict=True))
     return LandClass(name=f"{before.name} to {after.name}", colour=f"#{colour.hex()}")
-
-
-def _confident(mapped: ClassRaster, least: float) -> Callable[[Box], np.ndarray | bool]:
-    if not least:
-        return lambda _: True
-    path, found = re.subn(rf"{MAP_ENDING}(?=\.(tif|vrt)$)", "_confidence", mapped.raster.url)
-    if not found or not ("://" in path or Path(path).exists()):
-        raise LabelError(
-            f"{mapped.name} has no _confidence.tif beside it. Put it back, or pass "
-            "--min-confidence 0 to count every difference."
-        )
-    raster = FileRaster(path)
-    return lambda box: raster.read([0], mapped.grid, box)[0] >= least
-
-
-@dataclass(frozen=True)
-class _Pair:
-    """A pixel's state is one number for its two classes and whether both maps are confident."""
-
-    first: ClassRaster
-    second: ClassRaster
-    matching: Matching
-    first_confident: Callable[[Box], np.ndarray | bool]
-    second_confident: Callable[[Box], np.ndarray | bool]
-
-    @property
-    def side(self) -> int:
-        return len(self.matching.classes) + 1
-
-    @property
-    def base(self) -> int:
-        """A change's code is its first class times this, plus its second."""
-        return 100 if self.side <= 100 else 256
-
-    def states(self, box: Box) -> tuple[Runs, np.ndarray]:
-        after = self.second.read(box)
-        sure = np.broadcast_to(self.first_confident(box) & self.second_confident(box), box.shape)
-        runs = Runs.of(self.first.read(box), after, sure)
-        pairs = self.matching.first[runs.codes] * self.side
-        pairs += self.matching.second[after.take(runs.starts)]
-        return runs, 2 * pairs + sure.take(runs.starts)
-
-    def tiles(self) -> Tiles:
-        """Of the map of change."""
-        for box in self.second.tiles():
-            runs, states = self.states(box)
-            yield box, runs.paint(self.codes[states])
-
-    @cached_property
-    def codes(self) -> np.ndarray:
-        """For each state, its code in the map of change."""
-        before, after, sure = np.indices((self.side, self.side, 2)).reshape(3, -1)
-        cases = (before == 0) | (after == 0), before == after, sure == 0
-        return np.select(cases, (0, UNCHANGED, UNCERTAIN), before * self.base + after).astype(
-            np.uint16
-        )
-
-    def transitions(self) -> list[Transition]:
-        """Changes first, and the largest first."""
-        codes, names = self.codes, ["", *(land.name for land in self.matching.classes)]
-        hectares = np.zeros(len(codes))
-        for box in self.first.tiles():
-            runs, states = self.states(box)
-            hectares += np.bincount(states, runs.hectares(self.first.grid.part(box)), len(codes))
-        statuses = {UNCERTAIN: "uncertain", UNCHANGED: "unchanged", 0: "unmapped"}
-        areas: dict[tuple[int, str, str, str], float] = {}
-        for state in np.flatnonzero(hectares[2:]) + 2:  # the first two are unmapped on both dates
-            before, after = divmod(state // 2, self.side)
-            key = (
-                int(codes[state]),
-                names[before],
-                names[after],
-                statuses.get(codes[state], "changed"),
-            )
-            areas[key] = areas.get(key, 0) + float(hectares[state])
-        order = ["changed", *statuses.values()]
-        rows = (Transition(*key, round(area, 6)) for key, area in areas.items())
-        return sorted(rows, key=lambda row: (order.index(row.status), -row.area_ha))

@@ -15,9 +15,14 @@ ROWS_SHOWN = 20
 def change(
     before: Annotated[str, Argument(help="The earlier map, or its folder.")],
     after: Annotated[str, Argument(help="The later one.")],
+    min_area: Annotated[
+        float | None, Option(help="Smallest change, in hectares. [default: 10 pixels]")
+    ] = None,
+    max_shift: Annotated[int, Option(help="Pixels of misregistration to forgive.")] = 1,
     min_confidence: Annotated[
-        float, Option(help="Per cent that both maps need for a change to count.")
-    ] = 70,
+        float | None,
+        Option(help="Per cent that both maps need. [default: judge by the probability that moved]"),
+    ] = None,
     match: options.Match = None,
     output: Annotated[
         Path | None,
@@ -26,20 +31,26 @@ def change(
     overwrite: options.Overwrite = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """Map what became what between two maps, and tabulate the hectares.
+    """Map what became what between two maps, with polygons, hectares and a report.
 
     \b
     Example:
       rsmap change june2020_rsmap june2024_rsmap
     """
+    from rsmap.analysis.change_map import totals_of
     from rsmap.cli.terminal import print_table
 
     files, rows = rsmap.change(
-        before, after, output, min_confidence=min_confidence, match=match, overwrite=overwrite
+        before,
+        after,
+        output,
+        min_area=min_area,
+        max_shift=max_shift,
+        min_confidence=min_confidence,
+        match=match,
+        overwrite=overwrite,
     )
-    totals = dict.fromkeys(("changed", "unchanged", "uncertain", "unmapped"), 0.0)
-    for row in rows:
-        totals[row.status] = round(totals[row.status] + row.area_ha, 6)
+    totals = totals_of(rows)
     if as_json:
         transitions = [row._asdict() for row in rows]
         print(
@@ -49,7 +60,8 @@ def change(
         )
         return
     changes = [(r.before, r.after, f"{r.area_ha:,.2f}") for r in rows if r.status == "changed"]
-    print_table([("before", "after", "hectares"), *changes[:ROWS_SHOWN]], "<<>")
-    print()
+    if changes:
+        print_table([("before", "after", "hectares"), *changes[:ROWS_SHOWN]], "<<>")
+        print()
     print_table([(status, f"{area:,.2f} ha") for status, area in totals.items()], "<>")
-    print(f"\nWrote {files[0].parent}")
+    print(f"\nWrote {files[0].parent}. Open {files[-1].name} there to see it.")

@@ -57,7 +57,7 @@ def _templates() -> Any:
 
     loader = jinja2.PackageLoader("rsmap.products")
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
-    environment.filters["hectares"] = lambda area: "" if area is None else f"{area:,.2f}"
+    environment.filters["hectares"] = lambda area: "" if area is None else f"{area:z,.2f}"
     environment.filters["percent"] = lambda share: "" if share is None else f"{share:.1%}"
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
     environment.filters["section"] = lambda text, name: marked(name, text)

@@ -30,9 +30,9 @@ def raster_style(legend: Legend) -> str:
     return DOCTYPE + _text(root)
 
 
-def polygon_style(legend: Legend) -> str:
+def polygon_style(legend: Legend, field: str = "class_id") -> str:
     root = _style_root()
-    renderer = SubElement(root, "renderer-v2", type="categorizedSymbol", attr="class_id")
+    renderer = SubElement(root, "renderer-v2", type="categorizedSymbol", attr=field)
     categories, symbols = SubElement(renderer, "categories"), SubElement(renderer, "symbols")
     for code, land in legend.items():
         category = {"value": str(code), "symbol": str(code), "label": land.name, "render": "true"}

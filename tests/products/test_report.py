@@ -10,6 +10,7 @@ import pytest
 import shapely
 from helpers import (
     CLASSES,
+    CORNER,
     FOREST,
     colour_weights,
     landscape,
@@ -53,6 +54,10 @@ def page(browser):
 def named():
     classes = [CLASSES[0].model_copy(update={"name": HOSTILE}), *CLASSES[1:]]
     return colour_weights(Path("w"), classes=classes, limits=("No <i>snow</i>.",))
+
+
+def in_grey(page):
+    return np.asarray(Image.open(io.BytesIO(page.locator("#view").screenshot())).convert("L"), int)
 
 
 def share_in_colour(page, colour):
@@ -189,9 +194,35 @@ def test_a_mosaic_has_a_report_with_its_scenes_imagery(page, batch):
     assert "farm\t9.01" in page.inner_text("#zones")
     assert share_in_colour(page, CLASSES[2].rgb) == pytest.approx(1 / 3, abs=0.03)
     page.press("#swipe", "End")
-    shown = np.asarray(Image.open(io.BytesIO(page.locator("#view").screenshot())).convert("L"))
+    shown = in_grey(page)
     forest, gap, town = shown[len(shown) // 2, np.arange(1, 6, 2) * shown.shape[1] // 6]
     assert forest < town < gap
+
+
+def test_a_change_has_a_swipe_a_chart_and_leads_to_its_largest_patch(page, classify, named):
+    codes = np.full((200, 300), FOREST)
+    after = classify(write_scene("july.tif", codes), weights=named)
+    codes[120:184, 200:280] = 3
+    upside_down = CORNER @ CORNER.translation(0, 200) @ CORNER.scale(1, -1)
+    before = classify(write_scene("june.tif", codes[::-1], transform=upside_down), weights=named)
+    files, rows = rsmap.change(before, after)
+    page.goto(files[-1].absolute().as_uri())
+    assert page.title() == "Change from june to july"
+    assert page.locator("#chart text").all_text_contents()[:2] == [
+        f"town to {HOSTILE}",
+        f"{rows[0].area_ha:.2f} ha",
+    ]
+    page.uncheck("#overlay")
+    page.check("[name=layer][value=landcover]")
+    assert share_in_colour(page, CLASSES[2].rgb) == 0
+    page.press("#swipe", "End")
+    assert share_in_colour(page, CLASSES[2].rgb) == pytest.approx(64 * 80 / 60_000, abs=0.01)
+    page.check("[value=imagery]")
+    shown = in_grey(page)
+    height, width = shown.shape
+    assert shown[height * 3 // 4, width * 4 // 5] > shown[height // 4, width * 4 // 5] + 50
+    page.click("#largest button >> nth=0")
+    assert page.locator("#scene-before").bounding_box()["width"] > 1.05 * width
 
 
 def test_a_result_is_taken_wherever_a_map_is(classify, scene, network):

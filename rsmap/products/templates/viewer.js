@@ -74,6 +74,6 @@ for (const choice of viewer.querySelectorAll("[name=layer]")) {
 document.addEventListener("click", event => {
   if (!event.target.dataset.show) return;
   const [x, y, width, height] = JSON.parse(event.target.dataset.show);
-  show(0.25 / Math.max(width * filled[0], height * filled[1]), [x, y]);
+  show(0.35 / Math.max(width * filled[0], height * filled[1]), [x, y]);
   viewer.scrollIntoView({ block: "nearest" });
 });
