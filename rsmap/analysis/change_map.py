@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -165,7 +165,7 @@ class Patches(TiledMap):
     has_thin_lines = True
 
     def __init__(self, whole: ChangeMap, pairs: Sequence[int] | None) -> None:
-        super().__init__(whole.grid, whole.tiles, (), whole.min_area, EXACT, Store())
+        super().__init__(whole.grid, whole.tiles, (), whole.min_area, EXACT, whole.store)
         self._judged = whole.judged
         self.pairs = np.array([0, *(pairs or ())])
         """By code."""
@@ -186,6 +186,9 @@ class Patches(TiledMap):
 
     def confidence(self, index: Index) -> np.ndarray:
         return self._judged(index).evidence
+
+    def stored(self, stage: str, index: Index, compute: Callable[[], Any]) -> Any:
+        return super().stored(f"{stage}-{self.pairs[-1]}", index, compute)
 
     def _large(self, index: Index) -> np.ndarray:
         tile, own = self.tiles[index], self._unsieved(index)

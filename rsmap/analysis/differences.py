@@ -6,6 +6,7 @@ gained. Even if both maps err alike, change is at least that likely.
 
 import logging
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
@@ -17,6 +18,7 @@ import numpy as np
 from rsmap.core.choices import LEGEND_TAG, NO_PROBABILITY, PROBABILITIES_TAG
 from rsmap.core.errors import LabelError, SceneError
 from rsmap.core.grid import Box
+from rsmap.io.urls import is_remote
 from rsmap.labels.class_raster import ClassRaster
 from rsmap.scene.file_raster import FileRaster
 
@@ -54,66 +56,65 @@ class Date:
     mapped: ClassRaster
     matched: np.ndarray
     """For each of its classes from 1, the code in the matched legend."""
-    confidence: FileRaster | None
-    probabilities: FileRaster | None
+    confidence: FileRaster | None = None
+    probabilities: FileRaster | None = None
 
     @classmethod
-    def of(cls, mapped: ClassRaster, matched: np.ndarray, needs_confidence: bool) -> Self:
-        if not needs_confidence:
-            return cls(mapped, matched, None, None)
-        confidence, probabilities = (
-            _beside(mapped, f"{layer}.{mapped.raster.url[-3:]}")
-            for layer in ("confidence", "probabilities")
-        )
-        if confidence is None and _is_rsmaps(mapped):
-            raise LabelError(
-                f"{mapped.name} has no _confidence.tif beside it. Put it back, or pass "
-                "--min-confidence 0 to take both maps at their word."
-            )
-        if confidence is None:
+    def of(cls, mapped: ClassRaster, matched: np.ndarray, min_confidence: float | None) -> Self:
+        if min_confidence == 0:
+            return cls(mapped, matched)
+        is_ours = LEGEND_TAG in mapped.raster.header.tags
+        confidence = _beside(mapped, "confidence", is_needed=is_ours)
+        # Another program's file of that name may be on any scale.
+        if not (confidence and (is_ours or confidence.header.bands[0].name == "confidence")):
             log.warning("%s has no confidence, so its errors may show as change.", mapped.name)
-        listed = probabilities and probabilities.header.tags.get(PROBABILITIES_TAG)
-        is_its_own = confidence and listed == ",".join(map(str, mapped.codes))
-        return cls(mapped, matched, confidence, probabilities if is_its_own else None)
+            return cls(mapped, matched)
+        stored = _beside(mapped, "probabilities") if min_confidence is None else None
+        codes = stored and stored.header.tags.get(PROBABILITIES_TAG)
+        is_its_own = codes == ",".join(map(str, mapped.codes))
+        return cls(mapped, matched, confidence, stored if is_its_own else None)
 
     def classes(self, box: Box) -> np.ndarray:
-        return self.matched.astype(np.uint8).take(self.mapped.read(box))
+        table = np.pad(self.matched, (0, 256 - len(self.matched))).astype(np.uint8)
+        return cv2.LUT(self.mapped.read(box), table)
 
     def per_cent(self, box: Box) -> np.ndarray | None:
         if self.confidence is None:
             return None
         return self.confidence.read([0], self.mapped.grid, box)[0].clip(0, 100).astype(np.uint8)
 
-    def probability(self, code: int, box: Box, classes: np.ndarray, sure: np.ndarray) -> np.ndarray:
-        """Of a class: at least this where it is mapped, and at most this elsewhere."""
-        own = classes == code
-        rest = 100 - sure * (classes > 0)
-        if self.probabilities is None:
-            return np.where(own, sure, rest)
+    def bounds(
+        self, code: int, box: Box, classes: np.ndarray, sure: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A class's probability where it is mapped, and else 0; and the most that it can be."""
+        own = (classes == code).view(np.uint8)
+        rest = 100 - sure * (classes > 0).view(np.uint8)
         places = enumerate(self.mapped.codes.values())
-        if not (bands := [band for band, place in places if self.matched[place] == code]):
-            return np.where(own, sure, rest)
-        planes = self.probabilities.read(bands, self.mapped.grid, box)
-        stored = planes.sum(0, np.uint16).clip(0, 100).astype(np.uint8)
-        # The confidence is that of the map as it is now, after merging small regions or an edit.
-        at_least = np.maximum(sure, stored * (planes[0] != NO_PROBABILITY))
-        return np.where(own, at_least, np.minimum(rest, stored))
+        bands = [band for band, place in places if self.matched[place] == code]
+        if self.probabilities and bands:
+            planes = self.probabilities.read(bands, self.mapped.grid, box)
+            stored = planes.sum(0, np.uint16).clip(0, 100).astype(np.uint8)
+            # These are from before small regions were merged or the map was edited, so they only
+            # narrow what the confidence allows.
+            sure = np.maximum(sure, stored * (planes[0] != NO_PROBABILITY))
+            rest = np.minimum(rest, stored)
+        mapped = sure * own
+        return mapped, mapped + rest * (1 - own)
 
 
-def _beside(mapped: ClassRaster, ending: str) -> FileRaster | None:
-    if (url := mapped.beside(ending)) is None or not ("://" in url or Path(url).exists()):
-        return None
-    raster = FileRaster(url)
-    try:
-        return raster if raster.header else None
-    except SceneError:
-        if "://" in url and not (ending.startswith("confidence") and _is_rsmaps(mapped)):
-            return None  # a server has no other way to say that there is none
-        raise
-
-
-def _is_rsmaps(mapped: ClassRaster) -> bool:
-    return LEGEND_TAG in mapped.raster.header.tags
+def _beside(mapped: ClassRaster, layer: str, is_needed: bool = False) -> FileRaster | None:
+    url = mapped.beside(f"{layer}.{mapped.raster.url[-3:]}")
+    if url and (is_remote(url) or Path(url).exists()):
+        # Only a failure tells that a server has no such file.
+        with suppress(*[SceneError] * (is_remote(url) and not is_needed)):
+            if (raster := FileRaster(url)).header:
+                return raster
+    if is_needed:
+        raise LabelError(
+            f"{mapped.name} has no _confidence.tif beside it. Put it back, or pass "
+            "--min-confidence 0 to take both maps at their word."
+        )
+    return None
 
 
 @dataclass(frozen=True)
@@ -165,10 +166,9 @@ class Pair:
             one = other = certain
         own, forgiving = np.zeros((2, *box.shape), np.uint8)
         for code in np.union1d(before[differs], after[differs]).tolist():
-            then = self.first.probability(code, box, before, one)
-            now = self.second.probability(code, box, after, other)
-            for classes, high, low in ((before, then, now), (after, now, then)):
-                mapped = high * (classes == code)
+            had, could_have = self.first.bounds(code, box, before, one)
+            has, can_have = self.second.bounds(code, box, after, other)
+            for mapped, low in ((had, can_have), (has, could_have)):
                 np.maximum(own, cv2.subtract(mapped, low), out=own)
                 np.maximum(forgiving, cv2.subtract(mapped, _around(low, reach, 100)), out=forgiving)
         return own, forgiving, counts

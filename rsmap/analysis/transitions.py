@@ -71,8 +71,8 @@ def change(
             f"{lacking(Side.of(first), lost, Side.of(second))} Pass --match '{lost[0]}=CLASS', "
             "where CLASS is the class that means the same."
         )
-    earlier = Date.of(first, matching.first, min_confidence != 0)
-    later = Date.of(second, matching.second, min_confidence != 0)
+    earlier = Date.of(first, matching.first, min_confidence)
+    later = Date.of(second, matching.second, min_confidence)
     pair = Pair(earlier, later, min_confidence, max_shift)
     if min_area is None:
         min_area = MIN_PIXELS * pair.coarseness**2 * first.grid.pixel_area / 1e4

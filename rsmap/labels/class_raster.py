@@ -61,7 +61,7 @@ class ClassRaster:
 
     def beside(self, ending: str) -> str | None:
         """Where another file of its result would be, such as `confidence.tif`."""
-        pattern = rf"{MAP_ENDING}\.(tif|vrt)$"
+        pattern = rf"({MAP_ENDING}|(?<=[/\\]change))\.(tif|vrt)$"
         url, found = re.subn(pattern, f"_{ending}", self.raster.url)
         return url if found else None
 

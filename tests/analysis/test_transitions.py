@@ -29,6 +29,8 @@ def test_min_confidence_counts_only_changes_of_which_both_maps_are_so_sure(comma
     rows = rsmap.change(before, after, "all", min_confidence=0)[1]
     assert rows[0][:4] == (102, "forest", "field", "changed")
     assert rows[0].area_ha == pytest.approx(3, 1e-3)
+    rsmap.assess("a_to_b_change", "a_to_b_change").save()
+    assert "Confusion matrix" in Path("a_to_b_change/change_report.html").read_text("utf-8")
     strata = rsmap.sample("a_to_b_change", count=8)[1]
     assert list(strata) == ["no change", "uncertain", "forest to field", "field to town"]
 
