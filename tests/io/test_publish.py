@@ -19,7 +19,14 @@ WRITERS = {
     "areas m --zones z.gpkg -o out/t.gpkg": ["t.gpkg"],
     "sample m --count 20 -o out/t.gpkg": ["t.gpkg"],
     "assess m z.gpkg --field class -o out": ["accuracy.csv", "confusion.csv", "confusion.png"],
-    "change m m -o out": ["change.qml", "change.tif", "change.tif.aux.xml", "transitions.csv"],
+    "change m m -o out": [
+        "change.qml",
+        "change.tif",
+        "change.tif.aux.xml",
+        "change_polygons.gpkg",
+        "change_report.html",
+        "transitions.csv",
+    ],
     "evaluate data --weights w --split all --ground-size 10 -o out": [
         "metrics.csv",
         "predictions.csv",

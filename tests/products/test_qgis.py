@@ -36,7 +36,9 @@ def test_qgis_shows_change_and_a_form_for_check_points():
     before, after = (
         saved_map(name, np.full((300, 400), code, np.uint8)) for name, code in (("a", 3), ("b", 4))
     )
-    change, points = opened(rsmap.change(before, after)[0][0], rsmap.sample(before, count=20)[0])
+    files, sample = rsmap.change(before, after)[0], rsmap.sample(before, count=20)[0]
+    change, patches, points = opened(files[0], files[-2], sample)
+    assert patches["legend"] == {"304": change["legend"]["304"]}
     assert change["legend"]["304"][0] == "town to water"
     assert points["choices"][1:] == [land.name for land in CLASSES]
     assert points["hidden"] == ["stratum", "stratum_ha"]
