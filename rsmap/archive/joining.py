@@ -12,7 +12,7 @@ from rsmap.archive.destination import Destination
 from rsmap.archive.entry import digest
 from rsmap.archive.mosaic import Member, Mosaic
 from rsmap.archive.mosaic_files import STEM, write_mosaic
-from rsmap.archive.record import Record
+from rsmap.archive.record import OBSERVED, Record
 from rsmap.archive.results import Found
 from rsmap.archive.settings import Settings
 from rsmap.core.choices import Progress
@@ -42,7 +42,10 @@ def join_maps(
         if record:
             rasters = [record.file(layer) for layer in LAYERS]
             legend = record.classes, record.grouped_from  # aerial maps never join satellite ones
-            members[legend].append(_member(destination, folder, record))
+            member = _member(destination, folder, record)
+            if OBSERVED in record.files and not edits.keys() & {*rasters, OBSERVED}:
+                member = member._replace(observed=destination.url(folder, OBSERVED))
+            members[legend].append(member)
             versions[legend] += [folder, record.fingerprint, *map(edits.get, rasters)]
     mosaics = {}
     for legend, own in members.items():

@@ -13,6 +13,8 @@ from rsmap.core.grid import Grid
 from rsmap.core.legend import CodedClass, LandClass
 
 RECORD = ".rsmap-result.json"
+OBSERVED = ".rsmap-observed.tif"
+"""What the scene adds to a mosaic where others overlap it."""
 FORMAT_VERSION = 1
 
 
@@ -35,6 +37,8 @@ class Record(BaseModel):
     classes: Annotated[tuple[CodedClass | LandClass, ...], AfterValidator(_shared)]
     grouped_from: str = ""
     """A digest of the weights' own classes, if the map's are groups of them."""
+    groups: Annotated[tuple[tuple[str, int], ...], AfterValidator(_shared)] = ()
+    """Each of those, and its group's place in `classes`."""
     hectares: dict[int, float]
     """By code, with those of nodata, cloud and snow."""
     wkt: Annotated[str, AfterValidator(sys.intern)]

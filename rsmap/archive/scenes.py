@@ -5,13 +5,15 @@ import threading
 import time
 from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from rsmap.archive import results
 from rsmap.archive.destination import Destination
 from rsmap.archive.entry import Entry, digest
 from rsmap.archive.failures import Failures
-from rsmap.archive.record import Record
+from rsmap.archive.record import OBSERVED, Record
 from rsmap.archive.settings import Settings
 from rsmap.archive.summary import Row
 from rsmap.archive.unmapped import write_unmapped
@@ -21,8 +23,10 @@ from rsmap.core.version import VERSION
 from rsmap.inference.job import Job, open_for_mapping, plan_job
 from rsmap.inference.pipeline import Pipeline
 from rsmap.inference.store import Store
+from rsmap.products.rasters import write_planes
 from rsmap.products.scene_files import save_scene
 from rsmap.products.tracing import trace_tile
+from rsmap.scene.file_raster import close_files
 
 if TYPE_CHECKING:
     from rsmap.inference.cluster import Cluster
@@ -42,7 +46,8 @@ class StoppedError(Exception):
 
 
 def plan_scene(entry: Entry, settings: Settings) -> Job:
-    return plan_job(*open_for_mapping(entry.source, settings.options), settings.options)
+    job = plan_job(*open_for_mapping(entry.source, settings.options), settings.options)
+    return replace(job, observes=True)
 
 
 class Mapper:
@@ -124,6 +129,7 @@ class Mapper:
                 weights=job.network.weights.path.stem,
                 classes=job.classes,
                 grouped_from=digest(job.info.class_names) if job.grouping.places else "",
+                groups=tuple(zip(job.info.class_names, job.grouping.places or (), strict=False)),
                 min_area=job.min_area,
                 has_thin_lines=pipeline.has_thin_lines,
                 chips=summary.chips,
@@ -131,6 +137,13 @@ class Mapper:
                 warnings=tuple(summary.check.warnings()),
             )
             write_unmapped(staged, pipeline, record.hectares)
+            _write_observed(staged / OBSERVED, pipeline)
             record = results.publish(self.destination, staged, task.entry.folder, record)
         shutil.rmtree(kept, ignore_errors=True)
         return record
+
+
+def _write_observed(path: Path, pipeline: Pipeline) -> None:
+    tiles = ((tile, pipeline.observed(tile)) for tile in pipeline.tiles.values())
+    write_planes(path, pipeline.grid, tiles, len(pipeline.job.info.classes) + 1)
+    close_files()  # weights that were trained on labels read the scene again

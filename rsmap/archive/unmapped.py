@@ -5,15 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from rsmap.core.choices import CLOUD, NODATA, OUTSIDE_AOI, SNOW
+from rsmap.inference.observation import RANKS, REASONS
 from rsmap.inference.tiles import TiledMap
 from rsmap.products.rasters import Tiles, write_codes
 
 FILE = ".rsmap-unmapped.tif"
 """The rank of each pixel's reason where that is not the commonest one, and else 0."""
-REASONS = np.array([OUTSIDE_AOI, OUTSIDE_AOI, NODATA, CLOUD, SNOW], np.uint8)
-"""By rank, from 1. Where scenes overlap, the reason that says most of the ground wins."""
-RANKS = {int(code): rank for rank, code in enumerate(REASONS) if rank}
 
 
 def ranks_in(hectares: Mapping[int, float]) -> list[int]:

@@ -55,5 +55,14 @@ def classify(
         return
     print_areas(areas)
     print()
-    shown = ("landcover", "confidence", "probabilities", "polygons", "areas", "report", "item")
+    shown = (
+        "landcover",
+        "confidence",
+        "probabilities",
+        "count",
+        "polygons",
+        "areas",
+        "report",
+        "item",
+    )
     print_table([(role, str(paths[role])) for role in shown if role in paths], "<<")

@@ -19,6 +19,9 @@ RGB = ("red", "green", "blue")
 MAX_CLASSES = 250
 """A map is one byte a pixel, and a few codes are kept for what is not land cover."""
 
+MAX_DATES = 1000
+"""Of one composite."""
+
 # Why a pixel has no class. All four are 0 in a written map, and apart in its areas.
 NODATA, OUTSIDE_AOI, SNOW, CLOUD = 0, 253, 254, 255
 

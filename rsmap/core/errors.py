@@ -22,6 +22,10 @@ class SceneError(RsmapError):
     """The scene cannot be read, or its meaning cannot be known."""
 
 
+class ScalingError(SceneError):
+    """What the scene's values mean is in doubt."""
+
+
 class WeightsError(RsmapError):
     """The weights cannot be loaded or used."""
 

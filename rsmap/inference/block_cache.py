@@ -31,6 +31,7 @@ def kept_block(folder: Path, index: Index, score: Callable[[], ScoredBlock]) -> 
             str(kept["backend"]),
             SceneCheck(*kept["plots"].tolist()),
             Thumbnail(Box(*kept["box"].tolist()), kept["planes"]),
+            kept["signs"],
         )
     block = score()
     if block.thumbnail:  # else it is empty, and as quick to read again

@@ -12,6 +12,7 @@ from rsmap.core.grid import Box
 from rsmap.core.scaling import as_rgb_image, grey_levels, in_units_of, levels_16_bit
 from rsmap.inference.job import Job
 from rsmap.inference.ndwi import REFLECTANCE, RGB_IMAGE, STEPS, water_evidence
+from rsmap.inference.observation import CLEAR, spectral_signs
 from rsmap.inference.overview import Thumbnail, thumbnail_of
 from rsmap.inference.resample import resample, taps_matrix
 from rsmap.scene.piece import VALID, Pixels
@@ -20,6 +21,7 @@ NO_EVIDENCE = STEPS + 1
 """The flag of a valid pixel of which near infrared says nothing."""
 STRIP_ROWS = 128
 """Rows worked on at once, so that intermediate arrays stay in the processor's cache."""
+NO_SIGNS = np.empty((0, 0), np.uint8)
 
 
 class CutBlock(NamedTuple):
@@ -30,6 +32,7 @@ class CutBlock(NamedTuple):
     real: Sequence[np.ndarray] = ()
     """Where each holds the scene's own ground."""
     thumbnail: Thumbnail | None = None
+    signs: np.ndarray = NO_SIGNS
 
 
 def cut_chips(job: Job, block: Index) -> CutBlock:
@@ -48,6 +51,7 @@ def cut_chips(job: Job, block: Index) -> CutBlock:
 
     levels, valid = _network_image(job, pixels, box, down, across)
     thumbnail = _thumbnail(job, pixels, box, core)
+    signs = _signs(job, pixels, box, core) if job.observes else NO_SIGNS
     del pixels
     real = valid.copy()  # leaves out the mirror image past the scene's end
     real[job.plan.rows.network_pixels(rows) >= job.plan.rows.length] = False
@@ -59,7 +63,8 @@ def cut_chips(job: Job, block: Index) -> CutBlock:
         if real[cut].any():
             cuts[rows[i], columns[j]] = cut
     chips = [fill_gaps(levels[:, *cut], valid[cut]) for cut in cuts.values()]
-    return CutBlock(flags, list(cuts), chips, [real[cut] for cut in cuts.values()], thumbnail)
+    grounds = [real[cut] for cut in cuts.values()]
+    return CutBlock(flags, list(cuts), chips, grounds, thumbnail, signs)
 
 
 def fill_gaps(chip: np.ndarray, valid: np.ndarray) -> np.ndarray:
@@ -109,6 +114,15 @@ def _flags(job: Job, pixels: Pixels, box: Box, core: Box) -> np.ndarray:
     if job.aoi is not None and not core.empty:
         flags[~job.aoi.cover(core)] = OUTSIDE_AOI
     return flags
+
+
+def _signs(job: Job, pixels: Pixels, box: Box, core: Box) -> np.ndarray:
+    signs = np.full(core.shape, CLEAR, np.uint8)
+    if job.scene.units == "reflectance" and {"red", "blue"} <= set(job.bands):
+        for strip in core.clip(box).split(STRIP_ROWS, box.shape[1]):
+            bands = dict(zip(job.bands, pixels.values[:, *strip.within(box)], strict=True))
+            signs[strip.within(core)] = spectral_signs(bands, job.options.clouds == "auto")
+    return signs
 
 
 def _thumbnail(job: Job, pixels: Pixels, box: Box, core: Box) -> Thumbnail:

@@ -53,6 +53,8 @@ class Job:
     mask: Shapes | RasterMask | None
     weights_reason: str
     grouping: Grouping
+    observes: bool = False
+    """Its blocks keep what a composite needs."""
 
     @property
     def info(self) -> WeightsInfo:

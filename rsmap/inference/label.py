@@ -1,6 +1,7 @@
 """The second stage: gather a tile from its blocks. Cells are blended, and their pixels labelled."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import cv2
@@ -8,6 +9,7 @@ import numpy as np
 
 from rsmap.core.chips import Index
 from rsmap.core.choices import CELLS, CLOUD, NODATA, OUTSIDE_AOI
+from rsmap.core.class_groups import Grouping
 from rsmap.core.grid import Box
 from rsmap.inference import spectral_head
 from rsmap.inference.cut import NO_EVIDENCE, STRIP_ROWS, read_pixels
@@ -57,12 +59,27 @@ def tile_probabilities(job: Job, tile: Box, blocks: Mapping[Index, ScoredBlock])
     """(classes, rows, columns) in per cent. They mean nothing where a pixel has no class."""
     per_cent = np.zeros((len(job.classes), *tile.shape), np.uint8)
     if job.info.stride == 1:
-        _gather(job, tile, blocks, np.s_[1:], per_cent)
+        _gather(job, tile, blocks, np.s_[1 : 1 + len(per_cent)], per_cent)
         return per_cent
     for strip, _, planes in _strips(job, tile, blocks, _flags(job, tile, blocks)):
         for out, plane in zip(per_cent, planes.classes, strict=True):
             out[strip] = _per_cent(plane, planes.total)
     return per_cent
+
+
+def tile_observation(job: Job, tile: Box, blocks: Mapping[Index, ScoredBlock]) -> np.ndarray:
+    """The probabilities of the weights' own classes, and then the pixels' signs."""
+    planes = np.zeros((len(job.info.classes) + 1, *tile.shape), np.uint8)
+    if job.info.stride == 1:
+        _gather(job, tile, blocks, np.s_[1 - len(planes) :], planes[:-1])
+    else:
+        ungrouped = replace(job, grouping=Grouping(job.info.classes))
+        planes[:-1] = tile_probabilities(ungrouped, tile, blocks)
+    for index, block in blocks.items():
+        core = job.plan.core(index)
+        if block.chips and not (part := core.clip(tile)).empty:
+            planes[-1, *part.within(tile)] = block.signs[part.within(core)]
+    return planes
 
 
 def _flags(job: Job, tile: Box, blocks: Mapping[Index, ScoredBlock]) -> np.ndarray:

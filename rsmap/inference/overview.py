@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rsmap.core.grid import Box
+from rsmap.core.grid import Box, Grid
 
 LONGEST_SIDE = 1400
 
@@ -34,6 +34,10 @@ def overview(frame: Box, thumbnails: Iterable[Thumbnail | None], planes: int) ->
         if thumbnail and thumbnail.planes.size:
             image[:, *thumbnail.box.within(whole)] = thumbnail.planes
     return image
+
+
+def overview_grid(grid: Grid, frame: Box) -> Grid:
+    return grid.part(frame).coarsened(_step(frame))
 
 
 def _step(frame: Box) -> int:

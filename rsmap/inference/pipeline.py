@@ -10,7 +10,7 @@ import threading
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
@@ -22,12 +22,14 @@ import numpy as np
 
 from rsmap.core.chips import Index
 from rsmap.core.choices import NO_PROBABILITY, Progress
+from rsmap.core.grid import Box
 from rsmap.core.options import Options
 from rsmap.core.threads import submitting
 from rsmap.inference.block_cache import kept_block
 from rsmap.inference.job import Job
-from rsmap.inference.label import Labels, is_class, label_tile, tile_probabilities
-from rsmap.inference.overview import overview
+from rsmap.inference.label import Labels, is_class, label_tile, tile_observation, tile_probabilities
+from rsmap.inference.observation import ranks_of, shadow_reach
+from rsmap.inference.overview import Thumbnail, overview
 from rsmap.inference.scene_check import SceneCheck
 from rsmap.inference.score import ScoredBlock, score_block
 from rsmap.inference.sieve import HALOS
@@ -63,6 +65,19 @@ class Summary(NamedTuple):
     """Small, upright planes of red, green, blue, the codes and the confidence."""
 
 
+class BlockSummary(NamedTuple):
+    chips: int
+    backend: str
+    check: SceneCheck
+    thumbnail: Thumbnail | None = None
+
+    @classmethod
+    def of(cls, blocks: Sequence[BlockSummary]) -> BlockSummary:
+        counts, backends, checks, _ = zip(*blocks, strict=True)
+        named = ", ".join(sorted(set(backends) - {""}))
+        return cls(sum(counts), named, SceneCheck(*np.sum(checks, 0).tolist()))
+
+
 class Pipeline(TiledMap):
     """With `kept`, blocks' scores go to that folder too, where a later process finds them."""
 
@@ -82,23 +97,35 @@ class Pipeline(TiledMap):
 
     def graph(self, trace: Trace | None = None, cluster: Cluster | None = None) -> Graph:
         """Tasks return only a summary. What they depend on is what they will fetch."""
-        graph: Graph = {}
-
-        def add(stage: str, task: Callable[[Index], Any], index: Index, *after: Any) -> None:
-            graph[self.key(stage, index)] = (ignoring_inputs, partial(task, index), *after)
-
-        for block in self.job.plan.blocks:
-            add("scores", partial(self._sum_up_block, cluster), block)
+        graph = self.label_graph(cluster)
+        add = partial(self._add_task, graph)
         for index, tile in self.tiles.items():
-            blocks = [self.key("scores", block) for block in self.job.plan.blocks_under(tile)]
             around = self.tiles_under(tile.grow(HALOS[-1]))
             labelled = [self.key("labels", other) for other in around]
-            add("labels", partial(_in_turn, self._label_unless_blank), index, *blocks)
-            add("map", partial(_in_turn, self.measure), index, *labelled)
+            add("map", partial(in_turn, self.measure), index, *labelled)
             if trace:
                 neighbours = [self.key("map", other) for other in around]
                 add("polygons", partial(_discarding, partial(trace, self)), index, *neighbours)
         return graph
+
+    def label_graph(self, cluster: Cluster | None) -> Graph:
+        """The stages before sieving."""
+        graph: Graph = {}
+        add = partial(self._add_task, graph)
+        for block in self.job.chip_counts:
+            add("scores", partial(self._sum_up_block, cluster), block)
+        for index, tile in self.tiles.items():
+            blocks = [self.key("scores", block) for block in self.blocks_under(tile)]
+            add("labels", partial(in_turn, self._label_unless_blank), index, *blocks)
+        return graph
+
+    def _add_task(
+        self, graph: Graph, stage: str, task: Callable[[Index], Any], index: Index, *after: Any
+    ) -> None:
+        graph[self.key(stage, index)] = (ignoring_inputs, partial(task, index), *after)
+
+    def blocks_under(self, box: Box) -> list[Index]:
+        return self.job.plan.blocks_under(box)
 
     def run(
         self,
@@ -111,21 +138,16 @@ class Pipeline(TiledMap):
         if self.summary and self._has_polygons >= bool(trace):
             return self.summary
         with nullcontext(cluster) if cluster or self.summary else self._own_cluster() as cluster:
-            results = self._compute(self.graph(trace, cluster), progress, cluster, pool)
-        blocks = [results[self.key("scores", block)] for block in self.job.plan.blocks]
+            results = self.compute(self.graph(trace, cluster), progress, cluster, pool)
+        blocks = [results[self.key("scores", block)] for block in self.job.chip_counts]
         tiles = [results[self.key("map", index)] for index in self.tiles]
-        counts, backends, checks, thumbnails = zip(*blocks, strict=True)
         overviews = (
-            overview(self.frame, thumbnails, 3),
-            overview(self.frame, (t[1] for t in tiles), 2),
+            overview(self.frame, (block.thumbnail for block in blocks), 3),
+            overview(self.frame, (tile.thumbnail for tile in tiles), 2),
         )
-        summary = Summary(
-            sum(counts),
-            ", ".join(sorted(set(backends) - {""})),
-            np.sum([tile.hectares for tile in tiles], axis=0),
-            SceneCheck(*np.sum(checks, 0).tolist()),
-            np.concatenate(overviews),
-        )
+        whole, hectares = BlockSummary.of(blocks), np.sum([tile.hectares for tile in tiles], axis=0)
+        check = self._checked(whole.check, hectares)
+        summary = Summary(whole.chips, whole.backend, hectares, check, np.concatenate(overviews))
         for warning in () if self.summary else summary.check.warnings():
             log.warning("%s: %s", self.job.scene.name, warning)
         self.summary, self._has_polygons = summary, bool(trace)
@@ -149,7 +171,8 @@ class Pipeline(TiledMap):
         if name != "probabilities":
             return super().layer(name, index)
         with _local_work:
-            per_cent = tile_probabilities(self.job, self.tiles[index], self._blocks_under(index))
+            tile = self.tiles[index]
+            per_cent = tile_probabilities(self.job, tile, self._scores_under(tile))
         np.copyto(per_cent, NO_PROBABILITY, where=~is_class(self._unsieved(index)))
         return per_cent
 
@@ -160,26 +183,43 @@ class Pipeline(TiledMap):
         return self.stored("labels", index, partial(self._label, index))
 
     def _label(self, index: Index) -> Labels:
-        return label_tile(self.job, self.tiles[index], self._blocks_under(index))
+        return label_tile(self.job, self.tiles[index], self._scores_under(self.tiles[index]))
 
-    def _blocks_under(self, index: Index) -> dict[Index, ScoredBlock]:
-        return {b: self.scores(b) for b in self.job.plan.blocks_under(self.tiles[index])}
+    def observed(self, box: Box) -> np.ndarray:
+        """What a box adds to a composite, if the job `observes`."""
+        planes, around = tile_observation(self.job, box, self._scores_under(box)), self._around(box)
+        codes, size = self.window(self._unsieved, around), self.grid.pixel_area**0.5
+        planes[-1] = ranks_of(codes, box.within(around), planes[-1], size)
+        planes[:-1] *= is_class(codes[box.within(around)])
+        return planes
+
+    def needed_to_observe(self, box: Box) -> list[tuple[str, int, int]]:
+        return [self.key("labels", index) for index in self.tiles_under(self._around(box))]
+
+    def _around(self, box: Box) -> Box:
+        return box.grow(shadow_reach(self.grid.pixel_area**0.5)).clip(self.grid.box)
+
+    def _scores_under(self, box: Box) -> dict[Index, ScoredBlock]:
+        return {block: self.scores(block) for block in self.blocks_under(box)}
+
+    def _checked(self, check: SceneCheck, hectares: np.ndarray) -> SceneCheck:
+        return check
 
     def _label_unless_blank(self, index: Index) -> None:
-        blocks = self.job.plan.blocks_under(self.tiles[index])
+        blocks = self.blocks_under(self.tiles[index])
         reason, *others = set(map(self._blank_blocks.get, blocks))
         if reason is None or others:
             self._unsieved(index)
         else:
             self.blank[index] = reason
 
-    def _sum_up_block(self, cluster: Cluster | None, block: Index) -> tuple[Any, ...]:
+    def _sum_up_block(self, cluster: Cluster | None, block: Index) -> BlockSummary:
         scored = self.scores(block, cluster)
         if not scored.chips and scored.flags.size and not np.ptp(scored.flags):
             self._blank_blocks[block] = int(scored.flags[0, 0])
-        return len(scored.chips), scored.backend, scored.check, scored.thumbnail
+        return BlockSummary(len(scored.chips), scored.backend, scored.check, scored.thumbnail)
 
-    def _compute(
+    def compute(
         self,
         graph: Graph,
         progress: Progress | None,
@@ -245,10 +285,10 @@ def ignoring_inputs(task: Callable[[], Any], *_inputs: Any) -> Any:
     return task()
 
 
-def _in_turn(stage: Callable[[Index], Any], index: Index) -> Any:
+def in_turn(stage: Callable[[Index], Any], index: Index) -> Any:
     with _local_work:
         return stage(index)
 
 
 def _discarding(stage: Callable[[Index], Any], index: Index) -> None:
-    _in_turn(stage, index)
+    in_turn(stage, index)

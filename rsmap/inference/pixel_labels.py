@@ -33,14 +33,15 @@ def label_block(
     is_sound = scores[:, :-1, ::16, ::16].sum(1) > 127
     check_scores(job.network.weights.path, np.where(is_sound, 0, np.nan))
     core, valid = job.plan.core(block), flags == NO_EVIDENCE
-    count = 1 + len(job.classes) * job.options.probabilities
+    ungrouped = len(job.info.classes) if job.observes and job.grouping.places else 0
+    count = 1 + len(job.classes) * (job.options.probabilities or job.observes) + ungrouped
     codes, per_cent = flags * ~valid, np.zeros((count, *flags.shape), np.uint8)
     for (row, column), ground, planes in zip(places, real, scores, strict=True):
         own = Box.of(rows.owned(range(row, row + 1)), columns.owned(range(column, column + 1)))
         if own.empty:
             continue
         if job.grouping.places:
-            planes = np.stack([*job.grouping.summed(planes[:-1]), planes[-1]])
+            planes = np.stack([*job.grouping.summed(planes[:-1]), *planes[:ungrouped], planes[-1]])
         if job.per_chip:
             planes = _one_label(planes, ground)
         if rows.scale == columns.scale == 1:
@@ -67,7 +68,7 @@ def _one_label(planes: np.ndarray, ground: np.ndarray) -> np.ndarray:
 def _decide(job: Job, planes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     # With the class in the low byte, one running maximum finds the best probability and its class.
     best = np.zeros(planes.shape[1:], np.uint16)
-    for code, plane in zip(job.legend, planes[:-1], strict=True):
+    for code, plane in zip(job.legend, planes, strict=False):
         ranked = np.left_shift(plane, 8, dtype=np.uint16)
         ranked |= 255 - code
         np.maximum(best, ranked, out=best)

@@ -6,7 +6,7 @@ import numpy as np
 
 from rsmap.core.chips import Index
 from rsmap.core.choices import CELL, CELLS
-from rsmap.inference.cut import cut_chips
+from rsmap.inference.cut import NO_SIGNS, cut_chips
 from rsmap.inference.job import Job
 from rsmap.inference.overview import Thumbnail
 from rsmap.inference.pixel_labels import label_block
@@ -23,14 +23,17 @@ class ScoredBlock(NamedTuple):
     chips: list[Index]
     scores: np.ndarray
     """(chips, outputs, 28, 28) probabilities. From a pixel head, planes of the core in per cent:
-    the confidence, and then each class's probability if those were asked for."""
+    the confidence, and then each class's probability if those were asked for. For a composite
+    they end in those of the weights' own classes."""
     backend: str = ""
     check: SceneCheck = SceneCheck()
     thumbnail: Thumbnail | None = None
+    signs: np.ndarray = NO_SIGNS
+    """For a composite: what each pixel's own bands say of haze, shadow and bare soil."""
 
 
 def score_block(job: Job, block: Index) -> ScoredBlock:
-    flags, places, chips, real, thumbnail = cut_chips(job, block)
+    flags, places, chips, real, thumbnail, signs = cut_chips(job, block)
     if not places:
         return ScoredBlock(flags, [], np.empty(0, np.float16))
     backend = job.network.load()
@@ -45,7 +48,7 @@ def score_block(job: Job, block: Index) -> ScoredBlock:
         if job.per_chip:
             scores = _one_label_each(job, scores, np.stack(real))
         scores = scores.astype(np.float16, order="C")
-    return ScoredBlock(flags, list(places), scores, backend.description, check, thumbnail)
+    return ScoredBlock(flags, list(places), scores, backend.description, check, thumbnail, signs)
 
 
 def _one_label_each(job: Job, scores: np.ndarray, valid: np.ndarray) -> np.ndarray:

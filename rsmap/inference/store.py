@@ -32,10 +32,16 @@ class Store:
         self._recent: OrderedDict[str, Any] = OrderedDict()
         self._sizes: dict[str, int] = {}
         self._lock = threading.Lock()
+        self._remove = weakref.finalize(self, (held := ExitStack()).close)
         if folder is None:
-            weakref.finalize(self, (held := ExitStack()).close)
             folder = held.enter_context(temporary_folder())
         self.folder = folder
+
+    def close(self) -> None:
+        self._remove()
+        with self._lock:
+            self._recent.clear()
+            self._sizes.clear()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Store, (self.folder,)
@@ -53,6 +59,14 @@ class Store:
             while len(self._recent) > RECENT or sum(self._sizes.values()) > RECENT_BYTES:
                 del self._sizes[self._recent.popitem(last=False)[0]]
         return value
+
+    def forget(self, key: str) -> None:
+        with self._lock:
+            self._recent.pop(key, None)
+            self._sizes.pop(key, None)
+        with self._own_files():
+            for name in (key, f"{key}.lock"):
+                (self.folder / name).unlink(missing_ok=True)
 
     def _from_disk[T](self, key: str, compute: Callable[[], T]) -> T:
         path = self.folder / key

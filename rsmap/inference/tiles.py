@@ -113,4 +113,7 @@ class TiledMap(ABC):
         return window
 
     def stored(self, stage: str, index: Index, compute: Callable[[], Any]) -> Any:
-        return self.store.get(f"{stage}-{index[0]}-{index[1]}", compute)
+        return self.store.get("{}-{}-{}".format(stage, *index), compute)
+
+    def forget(self, stage: str, index: Index) -> None:
+        self.store.forget("{}-{}-{}".format(stage, *index))

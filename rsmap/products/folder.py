@@ -34,6 +34,7 @@ class OutputFolder:
         overwrite: bool,
         inputs: Collection[Path] = (),
         probabilities: bool = False,
+        count: bool = False,
     ) -> None:
         self.folder, self.stem, self.overwrite, self.inputs = folder, stem, overwrite, inputs
         # In the order of publishing. The Item is last: it marks the result as whole.
@@ -45,6 +46,8 @@ class OutputFolder:
         }
         if probabilities:
             endings["probabilities"] = "probabilities.tif"
+        if count:
+            endings["count"] = "count.tif"
         if polygon_format:
             endings["polygons"] = f"polygons.{polygon_format}"
         if polygon_format not in (None, "gpkg"):

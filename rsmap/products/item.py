@@ -15,6 +15,7 @@ from rsmap.core.choices import NO_PROBABILITY
 from rsmap.core.grid import Grid
 from rsmap.core.legend import Legend
 from rsmap.core.version import VERSION
+from rsmap.inference.composite_job import CompositeJob
 from rsmap.inference.job import Job
 from rsmap.inference.pipeline import Summary
 from rsmap.products.folder import VERSION_PROPERTY
@@ -52,7 +53,13 @@ def write_scene_item(job: Job, summary: Summary, paths: dict[str, Path]) -> None
         "rsmap:chips": summary.chips,
         "rsmap:backend": summary.backend,
     }
-    write_item(job.scene.stem, job.upright.stored, job.legend, job.scene.acquired, own, paths)
+    acquired = job.scene.acquired
+    if isinstance(job, CompositeJob):
+        own["rsmap:dates"] = [date.scene.name for date in job.dates]
+        if job.span:
+            acquired, times = job.span[0], map(pystac.utils.datetime_to_str, job.span)
+            own |= zip(("start_datetime", "end_datetime"), times, strict=True)
+    write_item(job.scene.stem, job.upright.stored, job.legend, acquired, own, paths)
 
 
 def write_item(

@@ -54,6 +54,23 @@ def write_codes(path: Path, grid: Grid, tiles: Tiles) -> None:
     _write_cog(path, grid, "uint8", tiles, lambda _: None, overviews="none", level=1)
 
 
+def write_planes(path: Path, grid: Grid, tiles: Tiles, count: int) -> None:
+    """Planes of bytes for rsmap's own use, as quickly as can be. They have no nodata value."""
+    profile = "GTiff", grid.width, grid.height, count, grid.wkt, grid.transform, "uint8"
+    layout: dict[str, Any] = {"tiled": True, "interleave": "band", "photometric": "minisblack"}
+    layout |= {"compress": "zstd", "zstd_level": 1, "predictor": 2, "bigtiff": "if_safer"}
+    try:
+        with rasterio.open(path, "w", *profile, **layout) as raster:
+            for box, planes in tiles:
+                window = Window(box.left, box.top, *box.shape[::-1])
+                raster.write(planes, window=window)
+        with rasterio.open(path) as raster:  # a write that fails while it closes is not reported
+            if not np.array_equal(raster.read(window=window), planes):
+                raise RasterioError("it came out incomplete")
+    except (RasterioError, CPLE_BaseError) as error:
+        raise OSError(f"{path.name} failed, perhaps on a full disk ({error})") from error
+
+
 def write_confidence(path: Path, grid: Grid, tiles: Tiles) -> None:
     def describe(raster: Any) -> None:
         raster.descriptions, raster.units = ("confidence",), ("percent",)

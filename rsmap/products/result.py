@@ -10,8 +10,9 @@ import numpy as np
 from rsmap.core.choices import NO_PROBABILITY, PolygonFormat, Progress, check_choice
 from rsmap.core.errors import OptionError
 from rsmap.core.legend import LandClass
+from rsmap.inference.composite import Composite, pipeline_for
 from rsmap.inference.job import Job
-from rsmap.inference.pipeline import Pipeline, Summary, ignoring_inputs
+from rsmap.inference.pipeline import Summary, ignoring_inputs
 from rsmap.io.sections import own_sections
 from rsmap.products.area_table import Area, area_rows
 from rsmap.products.report import SavedReport, report
@@ -39,7 +40,7 @@ class Result:
     ) -> None:
         self._inputs = inputs
         self._job = job
-        self._pipeline = Pipeline(job)
+        self._pipeline = pipeline_for(job)
         self._progress = progress
         self._files: dict[str, Path] = {}
         self.reports: list[SavedReport] = []
@@ -112,6 +113,13 @@ class Result:
         array = self._layer("probabilities", len(names), NO_PROBABILITY).assign_coords(band=names)
         return array.assign_attrs(units="percent", long_name=tuple(names))
 
+    @cached_property
+    def count(self) -> xarray.DataArray:
+        """Of a composite: how many clear dates gave each pixel its class. Lazy."""
+        if not isinstance(self._pipeline, Composite):
+            raise OptionError("Only a map of several dates has a count of them.")
+        return self._layer("count", dtype="uint16")
+
     def areas(self) -> pandas.DataFrame:
         """Hectares and share by class, then hectares of cloud, snow and nodata."""
         import pandas
@@ -160,7 +168,9 @@ class Result:
             saved.fill(own_sections(self._files["report"].read_bytes()))
         return paths
 
-    def _layer(self, layer: str, bands: int = 0, nodata: int = 0) -> xarray.DataArray:
+    def _layer(
+        self, layer: str, bands: int = 0, nodata: int = 0, dtype: str = "uint8"
+    ) -> xarray.DataArray:
         import dask.array
         import rioxarray  # noqa: F401 (adds the `rio` accessor)
         import xarray
@@ -189,7 +199,7 @@ class Result:
             tuple(np.diff([*tops, grid.height]).tolist()),
             tuple(np.diff([*lefts, grid.width]).tolist()),
         )
-        pixels = dask.array.Array(graph, name, chunks, meta=np.empty([0] * len(chunks), np.uint8))
+        pixels = dask.array.Array(graph, name, chunks, meta=np.empty([0] * len(chunks), dtype))
         a, b, left, d, e, top = grid.transform[:6]
         x, y = left + a * (np.arange(grid.width) + 0.5), top + e * (np.arange(grid.height) + 0.5)
         coords = {} if b or d else {"y": y, "x": x}  # a turned grid has no one x for a column

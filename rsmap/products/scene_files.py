@@ -9,6 +9,7 @@ import rasterio
 
 from rsmap.core.choices import PolygonFormat, Progress
 from rsmap.core.threads import submitting
+from rsmap.inference.composite import Composite
 from rsmap.inference.pipeline import Pipeline, Summary
 from rsmap.io.publish import removed_if_left_empty
 from rsmap.io.scratch import staging_folder
@@ -19,6 +20,7 @@ from rsmap.products.rasters import (
     WRITE_CACHE_BYTES,
     Tiles,
     write_confidence,
+    write_count,
     write_map,
     write_probabilities,
 )
@@ -38,7 +40,8 @@ def save_scene(
 ) -> dict[str, Path]:
     """Map the scene and write every file, or none."""
     stem, probabilities = pipeline.job.scene.stem, pipeline.job.options.probabilities
-    output = OutputFolder(folder, stem, polygon_format, overwrite, inputs, probabilities)
+    count = isinstance(pipeline, Composite)
+    output = OutputFolder(folder, stem, polygon_format, overwrite, inputs, probabilities, count)
     output.check()
     with removed_if_left_empty(folder), staging_folder(folder) as staging:
         with submitting(pool) as submit:
@@ -56,6 +59,8 @@ def save_scene(
             ]
             if probabilities:
                 writes.append(submit(_write_probabilities, pipeline, paths["probabilities"]))
+            if count:
+                writes.append(submit(write_count, paths["count"], grid, _tiles(pipeline, "count")))
             writes.append(submit(_write_report, pipeline, summary, paths["report"]))
             if polygon_format:
                 from rsmap.products.vectors import write_polygons

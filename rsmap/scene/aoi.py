@@ -46,7 +46,7 @@ class Shapes:
         return touched
 
     def bounds(self) -> Box:
-        left, top, right, bottom = shapely.total_bounds(self.tree.geometries)
+        left, top, right, bottom = shapely.total_bounds(self.tree.geometries).round(6)
         return Box(math.floor(top), math.floor(left), math.ceil(bottom), math.ceil(right))
 
     def cover(self, box: Box) -> np.ndarray:
@@ -59,6 +59,19 @@ class Shapes:
             return np.zeros(box.shape, bool)
         corner = Affine.translation(box.left, box.top)
         return rasterize(parts, box.shape, transform=corner, dtype="uint8") > 0
+
+
+@dataclass(frozen=True)
+class Outline:
+    """Polygons that were read already, to be put on other grids."""
+
+    polygons: np.ndarray
+    crs: Any
+
+    @classmethod
+    def of(cls, shapes: Shapes, grid: Grid) -> Outline:
+        placed = shapely.transform(shapes.tree.geometries, grid.to_xy, interleaved=False)
+        return cls(placed, grid.crs)
 
 
 @dataclass(frozen=True)
@@ -123,6 +136,8 @@ def read_aoi(aoi: Any, grid: Grid, crs: str | None = None) -> Shapes:
 
 
 def _read_shapes(option: str, given: Any, grid: Grid, crs: str | None) -> Shapes:
+    if isinstance(given, Outline):
+        return _place(option, given.polygons, given.crs, grid)
     if isinstance(given, dict) and "coordinates" in given.get("geometry", given):
         given = shapely.geometry.shape(given.get("geometry", given))
     if isinstance(given, list | tuple | np.ndarray):

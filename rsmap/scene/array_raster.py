@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from rsmap.core.choices import MAX_DATES
 from rsmap.core.errors import SceneError
 from rsmap.core.grid import Box, Grid
 from rsmap.io.urls import printable
@@ -20,9 +22,11 @@ NAME_COORDINATES = ("band_name", "band_names", "common_name", "long_name")
 
 
 class ArrayRaster(Raster):
-    def __init__(self, array: Array, url: str = "") -> None:
-        self.url = url
-        self.name = printable(url) or "the array"
+    def __init__(
+        self, array: Array, url: str = "", step: str = "", acquired: datetime | None = None
+    ) -> None:
+        self.url, self.step, self.acquired = url, step, acquired
+        self.name = f"{printable(url) or 'the array'} {step}".rstrip()
         axes = axes_of(array, self.name)
         grid = grid_of(array, axes, self.name)
         # stackstac keeps an Item's properties as coordinates.
@@ -60,7 +64,29 @@ class ArrayRaster(Raster):
         return pixels.astype(self._header.bands[indexes[0]].dtype, copy=False)
 
 
-def open_store(url: str) -> ArrayRaster:
+def time_steps(array: Array, url: str = "") -> list[ArrayRaster]:
+    """A raster for each step of its time axis, or one if it has none."""
+    axis = next((d for d, size in array.sizes.items() if size != 1 and _is_time(array[d])), None)
+    if axis is None:
+        return [ArrayRaster(array, url)]
+    name, count = printable(url) or "the array", array.sizes[axis]
+    if not 0 < count <= MAX_DATES:
+        raise SceneError(f"There are {count:,} dates in {name}; a map takes 1 to {MAX_DATES:,}.")
+    times: list[datetime | None] = [None] * count
+    with suppress(ValueError, OverflowError):  # its dates are only shown
+        decoded = xr.decode_cf(xr.Dataset({"time": array[axis].variable.to_base_variable()}))[
+            "time"
+        ]
+        if decoded.dtype.kind == "M":
+            stated = decoded.to_numpy().astype("M8[s]").tolist()
+            times = [time and time.replace(tzinfo=UTC) for time in stated]
+    return [
+        ArrayRaster(array.isel({axis: at}), url, f"at {axis} {at}", time)
+        for at, time in enumerate(times)
+    ]
+
+
+def open_store(url: str) -> list[ArrayRaster]:
     """A local NetCDF file or Zarr store. Its pixels stay on disk until they are read."""
     with _reading(url):
         store: Any = url
@@ -73,7 +99,7 @@ def open_store(url: str) -> ArrayRaster:
         dataset = xr.open_dataset(
             store, mask_and_scale=False, decode_times=False, cache=False, **settings
         )
-    return ArrayRaster(dataset, url)
+    return time_steps(dataset, url)
 
 
 @contextmanager
@@ -96,8 +122,8 @@ def _planes(
     stacked = [dim for dim in others if layer.sizes[dim] > 1]
     if len(stacked) > 1 or any(_is_time(layer[dim]) for dim in stacked):
         raise SceneError(
-            f"The dimensions of {title} are {', '.join(map(str, layer.dims))}. Select one date, so "
-            "that only bands, y and x are left."
+            f"The dimensions of {title} are {', '.join(map(str, layer.dims))}. Select along them, "
+            "so that only time, bands, y and x are left."
         )
     cube = layer.variable.squeeze([dim for dim in others if dim not in stacked])
     if not stacked:

@@ -4,7 +4,9 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from copy import copy
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +32,7 @@ ZARR_ROOT = re.compile(r"(?<=\.zarr)[/\\](zarr\.json|\.zgroup)$", re.I)
 """Among a folder's files, this one stands for a whole store."""
 NOT_IMAGERY = re.compile(
     r"QI_DATA|tie_point_grids|__MACOSX|[/\\]\.rsmap-|[/\\]\.[^/\\]*$"
-    r"|_(landcover|confidence|probabilities)\.tif$|(_udm2?[_.]|_thumb_|_ST_B\d+\.)[^/\\]*$",
+    r"|_(landcover|confidence|probabilities|count)\.tif$|(_udm2?[_.]|_thumb_|_ST_B\d+\.)[^/\\]*$",
     re.I,
 )
 PREVIEW = re.compile(r"(?<![a-z])(TCI|PVI)(?![a-z])|true.?colou?r|visual|preview", re.I)
@@ -47,37 +49,60 @@ class Listed:
     metadata: tuple[str, ...]
 
 
+@dataclass(frozen=True)
+class Found:
+    """A scene whose products are known already."""
+
+    products: tuple[Product, ...]
+    stem: str
+
+
 def find_products(source: Any, mosaic: bool) -> tuple[list[Product], str]:
     """The products in `source`, one unless it is a mosaic, and a stem for naming the results."""
+    if isinstance(source, Found):
+        return list(map(copy, source.products)), source.stem
+    products, stem = all_products(source, mosaic)
+    if any(product.in_series for product in products):
+        raise SceneError(
+            f"{stem} has a time axis. Select one date, or map them all with `rsmap classify`."
+        )
+    if len(products) > 1 and not (mosaic or isinstance(source, Listed)):
+        raise SceneError(
+            f"{stem} holds {len(products)} scenes, such as {products[0].name} and "
+            f"{products[1].name}. Give one of them, or pass --mosaic to map them as one."
+        )
+    return products, stem
+
+
+def all_products(source: Any, mosaic: bool) -> tuple[list[Product], str]:
+    """They may be tiles or dates."""
     if isinstance(source, Listed):
         rasters = [file for given in source.rasters for file in _dimap_bands(given) or [given]]
         return _described(source.name, rasters, source.metadata, mosaic), source.stem
     if isinstance(source, PackedItem):
         return [source.product()], source.stem
     if _is_instance(source, "xarray", "DataArray") or _is_instance(source, "xarray", "Dataset"):
-        from rsmap.scene.array_raster import ArrayRaster
+        from rsmap.scene.array_raster import time_steps
 
-        return [_stack(ArrayRaster(source))], "scene"
+        return list(map(_stack, time_steps(source))), "scene"
     if _is_instance(source, "pystac", "Item"):
-        item = source.to_dict(transform_hrefs=False)
-        return [item_product(item, source.get_self_href() or "")], safe_stem(source.id)
-    given = list(source) if isinstance(source, list | tuple) else [source]
-    if not given or not all(isinstance(entry, str | os.PathLike) for entry in given):
+        item, url = source.to_dict(transform_hrefs=False), source.get_self_href() or ""
+        return [item_product(item, url, "" if url else source.id)], safe_stem(source.id)
+    is_many = isinstance(source, list | tuple) or _is_instance(source, "pystac", "ItemCollection")
+    given = list(source) if is_many else [source]
+    if not given or not (is_many or isinstance(source, str | os.PathLike)):
         raise SceneError(
-            "A scene is a path or URL, a list of them, a STAC Item or an xarray object, "
+            "A scene is a path or URL, a STAC Item, an xarray object or a list of them, "
             f"not {type(source).__name__ if given else 'an empty list'}."
         )
+    if not all(isinstance(entry, str | os.PathLike) for entry in given):
+        each, stems = zip(*(all_products(entry, mosaic) for entry in given), strict=True)
+        return list(chain(*each)), stems[0] if len(set(stems)) == 1 else _shared_start(stems)
     urls = [path_or_url(entry) for entry in given]
-    if all(file_name(url).lower().endswith((".json", ".geojson")) for url in urls):
-        products = [read_item(url) for url in urls]
-    else:
-        products = _products_in(urls, mosaic)
-    if len(products) > 1 and not mosaic:
-        raise SceneError(
-            f"{_title(urls)} holds {len(products)} scenes, such as {products[0].name} and "
-            f"{products[1].name}. Give one of them, or pass --mosaic to map them as one."
-        )
-    return products, stem_of(urls)
+    items = [url for url in urls if file_name(url).lower().endswith((".json", ".geojson"))]
+    if len(items) < len(urls):
+        return _products_in(urls, mosaic), stem_of(urls)
+    return list(map(read_item, dict.fromkeys(items))), stem_of(urls)
 
 
 def _products_in(urls: list[str], mosaic: bool) -> list[Product]:
@@ -94,7 +119,8 @@ def _products_in(urls: list[str], mosaic: bool) -> list[Product]:
         raise SceneError(f"{_title(urls)} holds over {MAX_FILES:,} rasters. Map it in parts.")
     neighbours = {*files, *local_neighbours(rasters)}
     products = _described(_title(urls), rasters, neighbours, mosaic or len(urls) > 1)
-    if len(products) > 1 and not mosaic and all(len(product.bands) == 1 for product in products):
+    is_plain = not any(product.in_series for product in products)
+    if len(products) > 1 and not mosaic and is_plain and all(len(p.bands) == 1 for p in products):
         bands = [product.bands[0] for product in products]
         if len({band.raster.header.grid for band in bands}) == 1:
             products = [Product(_title(urls), bands)]
@@ -119,24 +145,26 @@ def _group(rasters: Sequence[str], keep_stacks: bool) -> list[Product]:
     sets = band_sets(rasters)
     products = [Product(name, bands, _clues(main_band(bands).raster)) for name, bands in sets]
     if not sets:
-        return [_stack(_open(url)) for url in rasters]
+        return [_stack(raster) for url in rasters for raster in _open(url)]
     used = {band.raster.url for _, bands in sets for band in bands}
     names = {url: file_name(url) for url in rasters if url not in used}
     stacks = (
-        _stack(_open(url))
+        _stack(raster)
         for url, name in names.items()
-        if keep_stacks and not (PREVIEW.search(name) or name.lower().endswith(PHOTO_SUFFIXES))
+        if (keep_stacks or len(sets) > 1)
+        and not (PREVIEW.search(name) or name.lower().endswith(PHOTO_SUFFIXES))
+        for raster in _open(url)
     )
     return products + [stack for stack in stacks if len(stack.bands) >= 3]
 
 
-def _open(url: str) -> Raster:
+def _open(url: str) -> Sequence[Raster]:
     """xarray reads what has a variable for each band, and GDAL the rest."""
     if store := _store_of(url):
         from rsmap.scene.array_raster import open_store
 
         return open_store(store)
-    return FileRaster(url)
+    return [FileRaster(url)]
 
 
 def _store_of(url: str) -> str | None:
@@ -167,8 +195,8 @@ def _imagery_among(files: list[str]) -> list[str]:
 
 
 def _stack(raster: Raster) -> Product:
-    claim = claim_of(raster.header.tags)
-    return Product(raster.name, bands_of(raster), _clues(raster), offset_claim=claim)
+    claim, bands = claim_of(raster.header.tags), bands_of(raster)
+    return Product(raster.name, bands, _clues(raster), offset_claim=claim, acquired=raster.acquired)
 
 
 def _clues(raster: Raster) -> str:
@@ -249,9 +277,12 @@ def stem_of(urls: list[str]) -> str:
             )
         )
     names = [re.split(r"[*?\[]", file_name(url))[0] for url in urls]
+    return _shared_start(names, file_name(shown(first).removesuffix(name)))
+
+
+def _shared_start(names: Sequence[str], otherwise: str = "") -> str:
     shared = os.path.commonprefix(names)  # noqa: RUF071 (names, not paths)
-    folder = file_name(shown(first).removesuffix(name))
-    return safe_stem(re.sub(r"(^|[_\-. ])[^_\-. ]*$", "", shared) or folder)
+    return safe_stem(re.sub(r"(^|[_\-. ])[^_\-. ]*$", "", shared) or otherwise)
 
 
 def safe_stem(name: str) -> str:

@@ -41,6 +41,10 @@ class Product:
         return main_band(self.bands)
 
     @property
+    def in_series(self) -> bool:
+        return bool(self.bands[0].raster.step)
+
+    @property
     def in_one_file(self) -> bool:
         return len({band.raster for band in self.bands}) == 1
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rsmap.core.choices import RGB
-from rsmap.core.errors import OptionError, SceneError
+from rsmap.core.errors import OptionError, ScalingError
 from rsmap.core.options import Options
 from rsmap.core.scaling import Units
 from rsmap.scene.bands import BandChoice
@@ -187,12 +187,12 @@ def _from_pixels(
             what = "reflectance from 0 to 1" if is_fraction else "reflectance x 10000"
             return Calibration(scale), f"dark pixels that fit only {what}"
         if not is_fraction and DARK <= darkest < 0.25 and _looks_like_ground(reflectance - 0.1):
-            raise SceneError(
+            raise ScalingError(
                 f"{product.name} does not state its scaling, and its darkest pixels, about "
                 f"{dark.min():.0f}, do not show whether 1000 was added. Pass --offset -0.1 for "
                 "Sentinel-2 from baseline 04.00 on, else --offset 0; or --scale for other data."
             )
-    raise SceneError(
+    raise ScalingError(
         f"{product.name} does not state its scaling, and its values, mostly {dark[:3].min():g} to "
         f"{np.percentile(pixels[:3], 99):g}, leave it in doubt. Pass --scale and --offset, so that "
         f"reflectance = value x scale + offset: {_likely_scalings(is_landsat, is_fraction)}."
@@ -209,7 +209,7 @@ def _check_no_offset(
     darkest = np.percentile(reflectance, 1, axis=1).min()
     red, green = reflectance[:2, reflectance[0] <= np.percentile(reflectance[0], 5)].mean(1)
     if DARK <= darkest < 0.4 and (red < green or darkest > 0.22):
-        raise SceneError(
+        raise ScalingError(
             f"The darkest pixels of {product.name} would have a reflectance of {darkest:.2f}, as "
             "if it had an offset. Pass --offset: -0.1 for Sentinel-2 from baseline 04.00 on, -0.2 "
             "for Landsat Level-2, or 0 for none."
@@ -247,7 +247,7 @@ def _offset_is_gone(product: Product, red: Band, sample: Sample, declared: Calib
     scaled = {role: values * declared.scale for role, values in sample.items()}
     stated_by_esa = red.header.states_offset or product.calibrated_by.startswith("MTD_")
     if (is_gone := is_taken_off(scaled, product.offset_claim, stated_by_esa)) is None:
-        raise SceneError(
+        raise ScalingError(
             f"{product.name} declares an offset of -0.1, which may have been taken off already: "
             "its pixels leave it in doubt. Pass --offset -0.1 to apply it, or --offset 0 not to."
         )
@@ -273,7 +273,7 @@ def _check_unstated_offset(
         return
     scaled = {role: values * calibrations[role].scale for role, values in sample.items()}
     if has_dark_leaves({role: values + SHIFT for role, values in scaled.items()}):
-        raise SceneError(
+        raise ScalingError(
             f"Plants in {product.name} have reflectances below zero, as if Sentinel-2's offset "
             "had been taken off twice. Pass --offset 0.1 to put it back, or --offset 0 not to."
         )
@@ -283,7 +283,7 @@ def _check_unstated_offset(
     pixels = sample_pixels([[band, *darker]])[1:]
     if pixels.size and np.percentile(pixels, 1, axis=1).min() * red.scale < DARK:
         return
-    raise SceneError(
+    raise ScalingError(
         f"{product.name} states no offset, but its plants and water are as bright as if 1000 had "
         "been added. Pass --offset -0.1 for Sentinel-2 from baseline 04.00 on, else --offset 0."
     )
@@ -297,7 +297,7 @@ def _check_plausible(
     scales, offsets = np.array(calibrations[:3]).T[:, :, None]
     low, high = np.percentile((pixels[:3] * scales + offsets).max(0), (25, 90), method="lower")
     if not (low <= 1.5 and high >= 0.002):
-        raise SceneError(
+        raise ScalingError(
             f"By {reason}, {product.name} has reflectances of about {low:.3g} to {high:.3g}, where "
             "land has 0.02 to 0.4. Pass --scale and --offset: reflectance = value x scale + offset."
         )

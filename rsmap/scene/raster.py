@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import NamedTuple
 
 import numpy as np
@@ -67,6 +68,9 @@ class Header:
 
 class Raster(ABC):
     url = ""
+    step = ""
+    """Its place on a time axis, if it is one date of several."""
+    acquired: datetime | None = None
     name: str
     """Safe to print: it has no secret in it."""
 

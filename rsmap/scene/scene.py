@@ -1,7 +1,7 @@
 """An opened scene: its grid, its bands, and any box of its pixels."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 
@@ -44,6 +44,13 @@ class Scene:
     def _boxes(self) -> np.ndarray:
         return np.array([piece.box for piece in self.pieces])
 
+    def part(self, box: Box) -> Scene:
+        pieces = (
+            replace(piece, box=piece.box.clip(box).shift(-box.top, -box.left))
+            for piece in self.pieces
+        )
+        return replace(self, grid=self.grid.part(box), pieces=tuple(pieces))
+
     def read(self, roles: Sequence[str], box: Box, factor: int = 1) -> Pixels:
         """A box of `grid.coarsened(factor)`, each pixel the mean of the valid ones in it."""
         if factor == 1:
@@ -62,7 +69,9 @@ class Scene:
         """Where pieces overlap, the first with a clear view wins."""
         top, left, bottom, right = self._boxes.T
         meets = (top < box.bottom) & (left < box.right) & (bottom > box.top) & (right > box.left)
-        pieces = [self.pieces[index] for index in np.flatnonzero(meets)]
+        pieces = [
+            self.pieces[index] for index in np.flatnonzero(meets & (top < bottom) & (left < right))
+        ]
         if len(pieces) == 1 and box.clip(pieces[0].box) == box:
             return pieces[0].read(roles, self.grid, box)
         pixels = Pixels.empty(len(roles), box.shape)

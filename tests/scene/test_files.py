@@ -68,7 +68,7 @@ def cut_into_tiles(truth, rows, columns, margin=0):
 
 def test_uneven_tiles_give_the_uncut_map(classify, truth, expected):
     cut_into_tiles(truth, (0, 7, 190, 300), (0, 230, 231, 400))
-    with pytest.raises(SceneError, match=r"9 scenes.*--mosaic"):
+    with pytest.raises(SceneError, match=r"9 scenes.*not dates of one place.*--mosaic"):
         classify("tiles")
     result = classify("tiles", mosaic=True)
     assert np.array_equal(result.landcover, expected)
