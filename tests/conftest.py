@@ -6,6 +6,7 @@ import pytest
 from helpers import MeanColour, colour_weights, landscape, random_weights, write_scene
 from hypothesis import settings
 from servers import SECRET, Server
+from stac_api import serving
 
 import rsmap
 from rsmap.cli import commands
@@ -93,6 +94,13 @@ def server(request, monkeypatch):
     with server.process:
         yield server
         server.process.kill()
+
+
+@pytest.fixture
+def api(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with serving() as api:
+        yield api
 
 
 @pytest.fixture

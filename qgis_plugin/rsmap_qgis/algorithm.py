@@ -104,11 +104,15 @@ class Algorithm(QgsProcessingAlgorithm):
     def raster(
         self, values: Values, name: str, context: QgsProcessingContext, takes_nodata: bool = False
     ) -> list[str]:
+        return self.layer_words(
+            self.parameterAsRasterLayer(values, name, context), name, takes_nodata
+        )
+
+    def layer_words(self, layer: Any, name: str, takes_nodata: bool = False) -> list[str]:
         """The words that name a raster layer. No message does: its name may be a signed URL."""
-        layer = self.parameterAsRasterLayer(values, name, context)
         if layer is None or layer.providerType() != "gdal":
             raise QgsProcessingException(f"{self._title(name)}: not a raster file. {EXPORT}")
-        (scratch := Path(self._scratch.name, name)).mkdir()
+        scratch = Path(tempfile.mkdtemp(dir=self._scratch.name))
         path, credentials, nodata = raster_of(layer, scratch, takes_nodata)
         self._environment.update(credentials)
         return [path] if nodata is None else [path, f"--nodata={nodata!r}"]

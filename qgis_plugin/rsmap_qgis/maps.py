@@ -1,10 +1,12 @@
-"""Classify scene and Classify folder."""
+"""Classify scene, Classify place and dates, and Classify folder."""
 
 from pathlib import Path
 from typing import Any
 
+from qgis import utils
 from qgis.core import (
     QgsCoordinateReferenceSystem,
+    QgsProcessing,
     QgsProcessingContext,
     QgsProcessingException,
     QgsProcessingOutputFile,
@@ -16,18 +18,22 @@ from qgis.core import (
     QgsProcessingParameterExtent,
     QgsProcessingParameterFile,
     QgsProcessingParameterFolderDestination,
+    QgsProcessingParameterMultipleLayers,
     QgsProcessingParameterNumber,
     QgsProcessingParameterRasterLayer,
     QgsProcessingParameterString,
+    QgsReferencedRectangle,
 )
 
 from .algorithm import Algorithm, Values
 
+READING = "--bands red=3,green=2,blue=1 --scale 0.0001"
+
 
 class Classify(Algorithm):
-    def add_mapping(self) -> None:
+    def add_mapping(self, extent: str = "Extent", extra: str = READING) -> None:
+        self.addParameter(QgsProcessingParameterExtent("EXTENT", extent, optional=True))
         self.add_network()
-        self.addParameter(QgsProcessingParameterExtent("EXTENT", "Extent", optional=True))
         double = QgsProcessingParameterNumber.Double
         title = "Smallest region, in hectares"
         self.addParameter(QgsProcessingParameterNumber("MIN_AREA", title, double, None, True, 0))
@@ -36,7 +42,7 @@ class Classify(Algorithm):
         self.addParameter(QgsProcessingParameterString("RECLASS", title, optional=True))
         title = "Write each class's probability"
         self.addParameter(QgsProcessingParameterBoolean("MAKE_PROBABILITIES", title, False))
-        self.add_extra("--bands red=3,green=2,blue=1 --scale 0.0001")
+        self.add_extra(extra)
         self.addParameter(QgsProcessingParameterFolderDestination("OUTPUT", "Output folder"))
         self.addOutput(QgsProcessingOutputRasterLayer("LANDCOVER", "Land cover"))
         self.addOutput(QgsProcessingOutputRasterLayer("CONFIDENCE", "Confidence"))
@@ -66,14 +72,29 @@ class Classify(Algorithm):
         return words
 
     def loaded(self, files: dict[str, str], context: QgsProcessingContext) -> Values:
-        roles = "landcover", "confidence", "probabilities", "polygons", "areas", "report"
+        roles = "landcover", "confidence", "probabilities", "count", "polygons", "areas", "report"
         results = {role.upper(): files[role] for role in roles if role in files}
         for output in results.keys() & {"LANDCOVER", "POLYGONS"}:
             results[output] = self.load(results[output], output, context)
         return results | {"OUTPUT": self.folder}
 
 
-class ClassifyScene(Classify):
+class ClassifyOne(Classify):
+    def add_one_map(self) -> None:
+        self.addOutput(QgsProcessingOutputRasterLayer("PROBABILITIES", "Probabilities"))
+        title = "Replace an earlier map"
+        self.addParameter(QgsProcessingParameterBoolean("OVERWRITE", title, False))
+
+    def overwrite(self, values: Values, context: QgsProcessingContext) -> list[str]:
+        return ["--overwrite"] * self.parameterAsBool(values, "OVERWRITE", context)
+
+    def results(self, report: Values, context: QgsProcessingContext, feedback: Any) -> Values:
+        for warning in report["warnings"]:
+            feedback.pushWarning(warning)
+        return self.loaded(report["files"], context)
+
+
+class ClassifyScene(ClassifyOne):
     """Makes a land-cover map and polygons of a satellite or aerial scene.
 
     rsmap works out the bands, scaling and masks, and shows its reasons in the log. If it cannot
@@ -86,21 +107,61 @@ class ClassifyScene(Classify):
 
     def initAlgorithm(self, _: Any = None) -> None:
         self.addParameter(QgsProcessingParameterRasterLayer("INPUT", "Scene"))
+        title, rasters = "Other dates of the same place", QgsProcessing.TypeRaster
+        self.addParameter(
+            QgsProcessingParameterMultipleLayers("OTHER_DATES", title, rasters, optional=True)
+        )
         self.add_mapping()
-        self.addOutput(QgsProcessingOutputRasterLayer("PROBABILITIES", "Probabilities"))
-        title = "Replace an earlier map"
-        self.addParameter(QgsProcessingParameterBoolean("OVERWRITE", title, False))
+        self.add_one_map()
+        self.addOutput(QgsProcessingOutputRasterLayer("COUNT", "Count of clear dates"))
 
     def words(self, values: Values, context: QgsProcessingContext) -> list[str]:
-        scene = self.raster(values, "INPUT", context, takes_nodata=True)
+        others = self.parameterAsLayerList(values, "OTHER_DATES", context)
+        scene = self.raster(values, "INPUT", context, takes_nodata=not others)
+        scene += [self.layer_words(layer, "OTHER_DATES")[0] for layer in others]
         crs = self.parameterAsRasterLayer(values, "INPUT", context).crs()
         words = ["classify", *scene, *self.mapping(values, context, crs)]
-        return words + ["--overwrite"] * self.parameterAsBool(values, "OVERWRITE", context)
+        return words + self.overwrite(values, context)
 
-    def results(self, report: Values, context: QgsProcessingContext, feedback: Any) -> Values:
-        for warning in report["warnings"]:
-            feedback.pushWarning(warning)
-        return self.loaded(report["files"], context)
+
+class ClassifyPlace(ClassifyOne):
+    """Searches a catalogue of satellite scenes, and makes one map from the fewest clear dates.
+
+    It maps what the canvas shows, unless you give another extent. Only that ground is downloaded.
+    The log lists the dates that it chose.
+
+    The catalogue is earth-search, planetary-computer, or the URL of any STAC API.
+    """
+
+    title = "Classify place and dates"
+
+    def initAlgorithm(self, _: Any = None) -> None:
+        self.addParameter(QgsProcessingParameterString("DATES", "Dates, such as 2024-05/2024-09"))
+        self.addParameter(QgsProcessingParameterString("CATALOGUE", "Catalogue", "earth-search"))
+        self.add_mapping(
+            "Extent, if not the canvas's", "--collection landsat-c2-l2 --clear-dates 6"
+        )
+        self.add_one_map()
+        self.addOutput(QgsProcessingOutputRasterLayer("COUNT", "Count of clear dates"))
+
+    def words(self, values: Values, context: QgsProcessingContext) -> list[str]:
+        if self.parameterAsExtent(values, "EXTENT", context).isNull():
+            if utils.iface is None:
+                raise QgsProcessingException("There is no canvas here. Give an extent.")
+            canvas = utils.iface.mapCanvas()
+            shown = QgsReferencedRectangle(canvas.extent(), canvas.mapSettings().destinationCrs())
+            values = values | {"EXTENT": shown}
+        crs = self.parameterAsExtentCrs(values, "EXTENT", context)
+        if not crs.authid().startswith("EPSG:"):
+            crs = QgsCoordinateReferenceSystem("EPSG:4326")
+        catalogue, dates = (self.text(values, name, context) for name in ("CATALOGUE", "DATES"))
+        words = [
+            "classify",
+            catalogue.strip(),
+            f"--dates={dates}",
+            *self.mapping(values, context, crs),
+        ]
+        return words + self.overwrite(values, context)
 
 
 class ClassifyFolder(Classify):

@@ -8,7 +8,7 @@ from qgis.PyQt.QtGui import QIcon
 
 from .classes import AssessAccuracy, TrainFromPolygons
 from .command import SETTING
-from .maps import ClassifyFolder, ClassifyScene
+from .maps import ClassifyFolder, ClassifyPlace, ClassifyScene
 
 
 class Provider(QgsProcessingProvider):
@@ -35,5 +35,11 @@ class Provider(QgsProcessingProvider):
         ProcessingConfig.removeSetting(SETTING)
 
     def loadAlgorithms(self) -> None:
-        for algorithm in (ClassifyScene, ClassifyFolder, TrainFromPolygons, AssessAccuracy):
+        for algorithm in (
+            ClassifyScene,
+            ClassifyPlace,
+            ClassifyFolder,
+            TrainFromPolygons,
+            AssessAccuracy,
+        ):
             self.addAlgorithm(algorithm())

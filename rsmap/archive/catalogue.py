@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from itertools import chain, starmap
 from pathlib import Path
 
@@ -20,11 +21,13 @@ from rsmap.archive.search import (
     new_search,
     pages,
 )
+from rsmap.core.choices import CATALOGUES, catalogue_named
 from rsmap.core.errors import SceneError
 from rsmap.io import urls
 from rsmap.scene.find import safe_stem
 from rsmap.scene.stac import PackedItem, resolve
 
+USUAL_COLLECTION = "sentinel-2-l2a"
 READERS = 16
 MOST_DOCUMENTS = 1_000_000
 # The Item's properties that bear on its map, or that say that its files were made again.
@@ -40,6 +43,14 @@ def is_stac_file(path: str) -> bool:
     with suppress(OSError):
         return path.lower().endswith("json") and b'"stac_version"' in Path(path).read_bytes()
     return False
+
+
+def with_usual_collection(source: str, filters: Filters) -> Filters:
+    """The catalogues that have names hold much else, and are searched for Sentinel-2."""
+    is_known = (catalogue_named(source) or source.rstrip("/")) in CATALOGUES.values()
+    if is_known and not filters.collections:
+        return replace(filters, collections=[USUAL_COLLECTION])
+    return filters
 
 
 def entries(source: str, filters: Filters) -> Iterator[Entry]:

@@ -16,7 +16,7 @@ from affine import Affine
 
 from rsmap.core.errors import OptionError
 from rsmap.core.grid import Grid
-from rsmap.scene.aoi import Shapes, read_aoi
+from rsmap.scene.aoi import Outline, Shapes, read_aoi
 
 DEGREES = Grid(pyproj.CRS(4326).to_wkt(), Affine(1, 0, -180, 0, -1, 90), 180, 360)
 MIXED_MARKS = r"\d+(?:[-.]\d+/|/\d+[-.])\d\d?\b"  # 2024-05/09 may mean May to September
@@ -52,10 +52,14 @@ class Filters:
     def _area(self) -> Shapes:
         return read_aoi(self.aoi, DEGREES, self.crs)
 
+    def polygons(self) -> np.ndarray:
+        """The area's, in longitude and latitude."""
+        return Outline.of(self._area, DEGREES).polygons
+
     def bbox(self) -> list[float]:
-        left, top, right, bottom = shapely.total_bounds(self._area.tree.geometries)
-        (west, east), (north, south) = DEGREES.to_xy([left, right], [top, bottom])
-        return np.clip([west, south, east, north], [-180, -90] * 2, [180, 90] * 2).tolist()
+        return np.clip(
+            shapely.total_bounds(self.polygons()), [-180, -90] * 2, [180, 90] * 2
+        ).tolist()
 
     def passes(self, item: dict[str, Any]) -> bool:
         """An Item that does not state its cloud, date or place is not ruled out by them."""

@@ -8,7 +8,7 @@ from typing import Any, get_type_hints
 
 from pydantic import TypeAdapter, ValidationError
 
-from rsmap.core.choices import PolygonFormat
+from rsmap.core.choices import PolygonFormat, catalogue_named
 from rsmap.core.errors import OptionError, first_problem
 from rsmap.core.options import Options
 from rsmap.io.files import read_toml
@@ -66,7 +66,7 @@ def _read(path: Path) -> dict[str, Any]:
         is_url = "://" in name or name.startswith("/vsi")
         return name if is_url else str(path.parent / Path(name).expanduser())
 
-    job["sources"] = list(map(beside, job["sources"]))
+    job["sources"] = [own if catalogue_named(own) else beside(own) for own in job["sources"]]
     for key in job.keys() & {"output", "weights", "aoi", "mask", "reclass"}:
         is_name = str(job[key]).lower() in {"weights": NAMES, "reclass": LEGENDS}.get(key, ())
         is_box = key in ("aoi", "mask") and not re.search(r"\.[a-zA-Z]", str(job[key]))

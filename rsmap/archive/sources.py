@@ -14,6 +14,7 @@ from rsmap.archive.entry import Entry, unsigned
 from rsmap.archive.filters import Filters
 from rsmap.archive.grouping import group_files, is_companion
 from rsmap.archive.record import RECORD
+from rsmap.core.choices import catalogue_named
 from rsmap.core.errors import OptionError, SceneError
 from rsmap.io import urls
 from rsmap.io.s3 import is_s3_folder
@@ -35,8 +36,8 @@ HIDDEN = re.compile(r"[/\\](__MACOSX[/\\]|\.rsmap-|\.[^/\\]*$)")
 class Search:
     """Files are pooled before they are grouped, since a shell expands a glob into band files."""
 
-    def __init__(self, filters: Filters) -> None:
-        self.filters = filters
+    def __init__(self, filters: Filters, most: int) -> None:
+        self.filters, self.most = filters, most
         self.files: dict[str, str] = {}
         """Every file seen, and its version if the listing gave that."""
         self.rasters: dict[str, str] = {}
@@ -48,6 +49,11 @@ class Search:
         self._listings: dict[str, list[str]] = {}
 
     def add(self, source: str) -> None:
+        if (url := catalogue_named(source)) and (
+            self.filters.needs_stac or not Path(source).exists()
+        ):
+            self._add_items(url, catalogue.with_usual_collection(source, self.filters))
+            return
         source = source if _is_pattern(source) else _absolute(source)
         name, path = urls.file_name(source), Path(source)
         if source.lower().startswith("s3://") and is_s3_folder(source):
@@ -66,10 +72,7 @@ class Search:
         elif is_companion(source):
             self.files.setdefault(source, "")
         elif name.lower().endswith((".json", ".geojson")) or _may_be_an_api(source):
-            self.has_stac = True
-            for entry in catalogue.entries(source, self.filters):
-                self._add_entry(entry)
-                _check_count(len(self.entries), MAX_SCENES, "scenes")
+            self._add_items(source, self.filters)
         elif not (urls.is_local(source) and self._is_result(source)):
             self._add_scene_file(source)
 
@@ -86,6 +89,12 @@ class Search:
 
     def _add_entry(self, entry: Entry) -> None:
         self.entries.append(replace(entry, origin=self.origin))
+
+    def _add_items(self, source: str, filters: Filters) -> None:
+        self.has_stac = True
+        for entry in catalogue.entries(source, filters):
+            self._add_entry(entry)
+            _check_count(len(self.entries), self.most, "scenes")
 
     def _add_matches(self, pattern: str) -> None:
         if not (matches := sorted(glob.glob(pattern, recursive=True))):  # noqa: PTH207
@@ -176,12 +185,14 @@ class Search:
             yield from (f"{folder.rstrip(os.sep)}{os.sep}{name}" for name in sorted(names))
 
 
-def find_scenes(sources: Iterable[str], filters: Filters, mosaic: bool) -> list[Entry]:
+def find_scenes(
+    sources: Iterable[str], filters: Filters, mosaic: bool, most: int | None = None
+) -> list[Entry]:
     """With `mosaic`, all the files of each source are one scene."""
     given = list(map(urls.path_or_url, sources))
     entries, has_stac = [], False
     for together in ([source] for source in given) if mosaic else [given]:
-        search = Search(filters)
+        search = Search(filters, most or MAX_SCENES)
         for source in together:
             search.origin = source
             is_list = source.lower().endswith(list_file.SUFFIXES) and not is_companion(source)
@@ -197,7 +208,8 @@ def find_scenes(sources: Iterable[str], filters: Filters, mosaic: bool) -> list[
     if not entries:
         names = ", ".join(map(urls.shown, given[:3]))
         why = "no Item that passes the filters" if has_stac else "no raster or product"
-        raise SceneError(f"There is {why} in {names}.")
+        advice = " Check --aoi, --dates, --max-cloud and --collection." * has_stac
+        raise SceneError(f"There is {why} in {names}.{advice}")
     return sorted({entry.key: entry for entry in entries}.values(), key=lambda entry: entry.key)
 
 

@@ -25,13 +25,9 @@ def batch(
     output: Annotated[
         str | None, Option("--output", "-o", help="A folder, or an s3:// prefix.")
     ] = None,
-    dates: Annotated[
-        str | None, Option(help="Of STAC Items, such as 2024-05-01/2024-09-30.")
-    ] = None,
-    max_cloud: Annotated[float | None, Option(help="Of STAC Items, in per cent.")] = None,
-    collections: Annotated[
-        list[str] | None, Option("--collection", help="Of STAC Items. Give it again for more.")
-    ] = None,
+    dates: options.Dates = None,
+    max_cloud: options.MaxCloud = None,
+    collections: options.Collections = None,
     mosaic: Annotated[
         bool, Option("--mosaic", help="Map each source's tiles as one scene.")
     ] = False,
@@ -46,8 +42,7 @@ def batch(
     \b
     Examples:
       rsmap batch scenes/ -o maps
-      rsmap batch https://earth-search.aws.element84.com/v1 -o maps --collection sentinel-2-l2a
-        --aoi 3.5,50.9,3.9,51.2 --dates 2024-05/2024-09 --max-cloud 10
+      rsmap batch earth-search -o maps --aoi 3.5,50.9,3.9,51.2 --dates 2024-05/2024-09
     """
     from rsmap.cli.terminal import progress_bar
 

@@ -9,10 +9,10 @@ from typer import Option
 
 import rsmap
 from rsmap.cli import options
-from rsmap.cli.option_groups import mapping, reading, takes
+from rsmap.cli.option_groups import mapping, reading, searching, takes
 
 
-@takes(reading, mapping)
+@takes(searching, reading, mapping)
 def classify(
     scene: options.Scene,
     output: Annotated[
@@ -23,11 +23,13 @@ def classify(
     as_json: options.AsJson = False,
     **shared: Any,
 ) -> None:
-    """Turn a scene into a land-cover map and polygons.
+    """Turn a scene, or several dates of one place, into a land-cover map and polygons.
 
     \b
-    Example:
+    Examples:
       rsmap classify examples/virginia.tif --model fg_swin_kan
+      rsmap classify may.tif july.tif september.tif
+      rsmap classify earth-search --aoi farm.geojson --dates 2024-05/2024-09
     """
     from rsmap.cli.terminal import print_areas, print_findings, print_table, progress_bar
     from rsmap.products.area_table import area_rows

@@ -5,10 +5,10 @@ from typing import Any
 
 import rsmap
 from rsmap.cli import options
-from rsmap.cli.option_groups import reading, takes
+from rsmap.cli.option_groups import reading, searching, takes
 
 
-@takes(reading)
+@takes(searching, reading)
 def inspect(
     scene: options.Scene,
     *,

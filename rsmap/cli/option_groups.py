@@ -28,6 +28,15 @@ def reading(
     """How a scene is read, and with which weights."""
 
 
+def searching(
+    dates: options.Dates = None,
+    max_cloud: options.MaxCloud = None,
+    collections: options.Collections = None,
+    clear_dates: options.ClearDates = None,
+) -> None:
+    """Which scenes of a catalogue make one map."""
+
+
 def mapping(
     reclass: options.Reclass = None,
     probabilities: options.Probabilities = False,

@@ -9,7 +9,19 @@ from rsmap.core import choices
 
 Scene = Annotated[
     list[str],
-    Argument(help="A raster, a product's folder or archive, band files, a STAC Item or a URL."),
+    Argument(
+        help="A raster, a product's folder or archive, band files, a STAC Item or a URL; several "
+        "dates of one place; or a catalogue to search: earth-search, planetary-computer or a URL."
+    ),
+]
+Dates = Annotated[str | None, Option(help="Of STAC Items, such as 2024-05-01/2024-09-30.")]
+MaxCloud = Annotated[float | None, Option(help="Of STAC Items, in per cent.")]
+Collections = Annotated[
+    list[str] | None, Option("--collection", help="Of STAC Items. Give it again for more.")
+]
+ClearDates = Annotated[
+    int | None,
+    Option(help=f"That a search wants for each pixel. [default: {choices.CLEAR_DATES}]"),
 ]
 Model = Annotated[
     choices.ModelName | None,

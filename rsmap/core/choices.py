@@ -1,5 +1,6 @@
 """Names and sizes that every part of rsmap shares. Importing this costs nothing."""
 
+import re
 from collections.abc import Callable
 from typing import Any, Final, Literal, get_args
 
@@ -21,6 +22,14 @@ MAX_CLASSES = 250
 
 MAX_DATES = 1000
 """Of one composite."""
+
+CLEAR_DATES = 3
+"""That a search wants for each pixel: enough to outvote one, and to see a season pass."""
+
+CATALOGUES = {
+    "earth-search": "https://earth-search.aws.element84.com/v1",
+    "planetary-computer": "https://planetarycomputer.microsoft.com/api/stac/v1",
+}
 
 # Why a pixel has no class. All four are 0 in a written map, and apart in its areas.
 NODATA, OUTSIDE_AOI, SNOW, CLOUD = 0, 253, 254, 255
@@ -57,6 +66,12 @@ def check_choice(option: str, value: object, choices: Any) -> None:
         raise OptionError(
             f"Unknown {option} '{value}'. Choose one of: {', '.join(get_args(choices))}."
         )
+
+
+def catalogue_named(name: object) -> str | None:
+    """Its URL. Letter case, hyphens, underscores and spaces do not matter."""
+    plain = re.sub(r"[-_ ]", "", name).lower() if isinstance(name, str) else None
+    return next((url for own, url in CATALOGUES.items() if own.replace("-", "") == plain), None)
 
 
 def unnamed_bands(count: int) -> tuple[str, ...]:

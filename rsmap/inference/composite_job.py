@@ -9,7 +9,7 @@ from functools import cached_property
 from rsmap.core.chips import Index
 from rsmap.core.common_grid import grid_around
 from rsmap.core.errors import OutsideAreaError, ScalingError, SceneError
-from rsmap.core.grid import Upright
+from rsmap.core.grid import Grid, Upright
 from rsmap.core.options import Options
 from rsmap.inference.job import Job, open_for_mapping, plan_job
 from rsmap.inference.tally import Compositor
@@ -110,10 +110,19 @@ def plan_composite(
     stem: str,
     findings: Sequence[Finding],
     warnings: Sequence[str],
+    around: Grid | None = None,
 ) -> CompositeJob:
-    """With an area of interest, the map and all that is read are cut down to it."""
+    """With an area of interest, the map and all that is read are cut down to it.
+
+    `around` holds all of that area, if the map is to cover it even where no date does.
+    """
+
+    def extent(grids: list[Grid]) -> Grid:
+        grid = grid_around(grids)
+        return grid.part(around.footprint_in(grid).grow(CONTEXT)) if around else grid
+
     if options.aoi is not None:  # read once, since a bare box means another place in each CRS
-        whole = grid_around([scene.grid for scene, _ in opened])
+        whole = extent([scene.grid for scene, _ in opened])
         area = Outline.of(read_aoi(options.aoi, whole, options.crs), whole)
         options = replace(options, aoi=area)
     dates = [date for own in opened if (date := _plan_date(own, options))]
@@ -127,7 +136,7 @@ def plan_composite(
                 f"{date.scene.name} {date.network.weights.path.stem}. One map has one legend: "
                 "map them apart, or choose with --weights."
             )
-    grid = grid_around([date.upright.stored for date in dates])
+    grid = extent([date.upright.stored for date in dates])
     if options.aoi is not None:
         grid = grid.part(read_aoi(options.aoi, grid).bounds().clip(grid.box))
     upright, (height, width) = Upright.of(grid), grid.resolution

@@ -109,7 +109,10 @@ class FileRaster(Raster):
                 f"such as QGIS's on Windows: gdal_translate -of COG {path} {path.stem}.tif"
             )
         if urls.is_remote(self.url):
-            return SceneError(f"Cannot read {self.name}: {cause}.{s3.advice(self.url)}")
+            advice = s3.advice(self.url)
+            if "not recognized" in cause and not path.suffix:
+                advice += " If it is a STAC API, search it with --aoi and --dates."
+            return SceneError(f"Cannot read {self.name}: {cause}.{advice}")
         if not self.url.startswith("/vsi") and not Path(self.url).exists():
             return SceneError(f"{self.name} does not exist.")
         if opened or "TIFF" in cause:

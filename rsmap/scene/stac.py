@@ -45,8 +45,11 @@ class PackedItem:
     def of(cls, item: dict[str, Any], url: str, name: str, stem: str) -> Self:
         return cls(zlib.compress(json.dumps(item).encode()), url, name, stem)
 
+    def unpacked(self) -> dict[str, Any]:
+        return json.loads(zlib.decompress(self.content))
+
     def product(self) -> Product:
-        return item_product(json.loads(zlib.decompress(self.content)), self.url, self.name)
+        return item_product(self.unpacked(), self.url, self.name)
 
 
 def read_item(url: str) -> Product:
@@ -63,7 +66,8 @@ def item_product(item: Any, url: str = "", name: str = "") -> Product:
         return _product(item, url, name)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise SceneError(
-            f"{name} is not a STAC Item with assets ({error!r}). Of a catalogue, give one Item."
+            f"{name} is not a STAC Item with assets ({error!r}). Of a catalogue, give one Item, "
+            "or search it with --aoi and --dates."
         ) from error
 
 

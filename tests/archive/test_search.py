@@ -1,45 +1,12 @@
 """Searches of a STAC API on loopback, and their pages."""
 
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
 from rsmap.archive.filters import Filters
 from rsmap.archive.sources import find_scenes
-
-
-class Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        url, api = urlsplit(self.path), self.server
-        terms = dict(parse_qsl(url.query))
-        terms |= json.loads(self.rfile.read(int(self.headers["Content-Length"] or 0)) or "{}")
-        if url.path not in api.documents:
-            api.asked.append((self.command, terms, self.headers))
-        self.send_response(200)
-        self.end_headers()
-        self.wfile.write(json.dumps(api.documents.get(url.path) or api.answer(terms)).encode())
-
-    def do_POST(self):
-        self.do_GET()
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture
-def api(monkeypatch):
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as api:
-        api.url, api.asked = f"http://127.0.0.1:{api.server_port}", []
-        search = {"rel": "search", "href": f"{api.url}/search"}
-        api.documents = {"/": {"stac_version": "1.0.0", "links": [search]}}
-        threading.Thread(target=api.serve_forever, args=[0.01]).start()
-        yield api
-        api.shutdown()
 
 
 def page(names, **following):

@@ -25,7 +25,6 @@ from helpers import (
     colour_weights,
     counts,
     finding,
-    interrupt_at,
     landscape,
     matches,
     read,
@@ -114,10 +113,8 @@ def test_each_date_fills_the_others_cloud(command, network, weights, truth):
     files = json.loads(out)["files"]
     assert (status, json.loads(out)["warnings"]) == (0, [])
     assert np.array_equal(read(files["landcover"]), truth)
-    count = read(files["count"])
-    assert count[truth == FIELD].max() == 2
-    assert (count[:, :160] == 1).all()  # a cloud's edge is in doubt too
-    assert (count[:, 240:] == 1).all()
+    count = (read(files["count"]) * (truth != TOWN)).max(0)  # a town is hazy on every date
+    assert count.tolist() == [1] * 160 + [2] * 80 + [1] * 160  # a cloud's edge is in doubt too
     with rasterio.open(files["probabilities"]) as file:
         assert np.array_equal(file.read().max(0), read(files["confidence"]))
     stated = json.loads(Path(files["item"]).read_text())["properties"]
@@ -246,9 +243,14 @@ def test_a_batch_gives_the_same_composite(classify, batch, head, reclass):
 
 
 def test_an_interrupted_run_counts_no_date_twice(classify, truth):
-    stops = iter([interrupt_at(2)] * 4)
-    dates = [date(f"{name}.tif", truth) for name in "abc"]
-    result = classify(dates, progress=lambda *step: next(stops, print)(*step))
+    seen = []
+
+    def stop_once(_stage, done, _total):
+        seen.append(done)
+        if done == 2 and seen.count(2) == 3:  # the second date has just been added
+            raise KeyboardInterrupt
+
+    result = classify([date(f"{name}.tif", truth) for name in "abc"], progress=stop_once)
     with pytest.raises(KeyboardInterrupt):
         result.areas()
     assert (result.count == 3).all()

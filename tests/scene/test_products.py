@@ -250,7 +250,7 @@ def test_a_slice_of_an_array_keeps_its_place(classify, scene, truth):
 def test_what_is_no_scene_is_refused(classify, scene):
     array = rioxarray.open_rasterio(scene)
     for source, message in (
-        (array.expand_dims(time=2), "Select one date"),
+        (array.expand_dims(member=2), "Select along them"),
         (array.drop_vars("spatial_ref"), "no CRS"),
         (array.to_numpy(), "not ndarray"),
         ([], "an empty list"),
