@@ -77,7 +77,9 @@ class Catalogue:
             for item in sorted(self.items, key=lambda item: item["properties"]["datetime"])[::-1]
             if first <= item["properties"]["datetime"] <= last
             and item["collection"] in terms.get("collections", [item["collection"]])
-            and shapely.geometry.shape(item["geometry"]).intersects(shapely.box(*terms.get("bbox", (-180, -90, 180, 90))))
+            and shapely.geometry.shape(item["geometry"]).intersects(
+                shapely.box(*terms.get("bbox", (-180, -90, 180, 90)))
+            )
         ]
         key = "next" if self.is_earth_search else "token"
         start = int(terms.get(key, "next:0").removeprefix("next:"))

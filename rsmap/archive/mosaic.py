@@ -58,7 +58,7 @@ class Mosaic(TiledMap):
         return Box.around([box for _, box in self._members[index]]).clip(self.tiles[index])
 
     def layer(self, name: str, index: Index) -> np.ndarray:
-        return self._combined(index).count if name == "count" else super().layer(name, index)
+        return self._combined(index).dates if name == "count" else super().layer(name, index)
 
     def labels(self, index: Index) -> Labels:
         return self._combined(index).labels

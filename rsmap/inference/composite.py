@@ -54,7 +54,7 @@ class Composite(Pipeline):
         """Also `count`."""
         if name == "probabilities":
             return self.job.compositor.probabilities(self._in_aoi(index))
-        return self._combined(index).count if name == "count" else super().layer(name, index)
+        return self._combined(index).dates if name == "count" else super().layer(name, index)
 
     def labels(self, index: Index) -> Labels:
         return self._combined(index).labels
@@ -74,7 +74,7 @@ class Composite(Pipeline):
 
     def _sum_up_block(self, cluster: Cluster | None, block: Index) -> BlockSummary:
         self._add_dates(None, cluster, None)
-        colours = self._colours.sums // np.maximum(self._colours.count, 1)
+        colours = self._colours.sums // np.maximum(self._colours.dates, 1)
         image = Thumbnail(self._overview.box, colours.astype(np.uint8))
         return BlockSummary.of(self._done)._replace(thumbnail=image)
 

@@ -55,8 +55,9 @@ def ranks_of(
     ranks = cv2.LUT(codes[inner], _RANK_OF)
     np.copyto(ranks, signs & RANK_BITS, where=ranks == CLEAR)
     if not (is_free := codes != CLOUD).all():
-        away = cv2.distanceTransform(is_free.view(np.uint8), cv2.DIST_L2, 3)[inner]
-        is_near = (away <= CLOUD_EDGE / pixel_size) | (signs & DARK > 0)
-        is_near &= away <= 0.9 * shadow_reach(pixel_size)  # these distances are a little short
+        away = cv2.distanceTransform(is_free.view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
+        away = away[inner]
+        is_near = (away <= round(CLOUD_EDGE / pixel_size)) | (signs & DARK > 0)
+        is_near &= away <= shadow_reach(pixel_size)
         ranks[is_near & (ranks == CLEAR)] = HAZY
     return ranks | (signs & SOIL)

@@ -27,7 +27,7 @@ class Tally(NamedTuple):
     """Sums of planes of bytes, over each pixel's dates of the best rank so far."""
 
     ranks: np.ndarray
-    count: np.ndarray
+    dates: np.ndarray
     sums: np.ndarray
 
     @classmethod
@@ -37,7 +37,7 @@ class Tally(NamedTuple):
 
     def add(self, at: tuple[slice, slice], ranks: np.ndarray, planes: Sequence[np.ndarray]) -> None:
         stays, counts = ranks <= self.ranks[at], ranks >= self.ranks[at]
-        totals = self.count[at], *self.sums[:, *at]
+        totals = self.dates[at], *self.sums[:, *at]
         for total, plane in zip(totals, (counts, *planes), strict=True):
             total *= stays
             total += plane * counts
@@ -46,7 +46,7 @@ class Tally(NamedTuple):
 
 class Combined(NamedTuple):
     labels: Labels
-    count: np.ndarray
+    dates: np.ndarray
     """Of the dates that gave the pixel its class."""
 
 
@@ -93,7 +93,7 @@ class Compositor:
         is_seen = tally.ranks >= WHITE
         codes = np.where(is_seen, best, REASONS.take(tally.ranks, mode="clip"))
         confidence = _mean(most, tally).clip(1) * is_seen
-        return Combined(Labels(codes, confidence), tally.count * is_seen)
+        return Combined(Labels(codes, confidence), tally.dates * is_seen)
 
     def probabilities(self, tally: Tally) -> np.ndarray:
         per_cent = np.stack([_mean(plane, tally) for plane in self._sums(tally)])
@@ -104,8 +104,8 @@ class Compositor:
         """Of the map's classes. Ground that is bare on some dates and green on others is a crop;
         ground that is half of each on every date is not."""
         sums = list(tally.sums[: self.classes])
-        if self.finds_crops and tally.count.max() > 1:
-            bare, green, both = tally.sums[-3:] / np.maximum(tally.count, 1).astype(np.float32)
+        if self.finds_crops and tally.dates.max() > 1:
+            bare, green, both = tally.sums[-3:] / np.maximum(tally.dates, 1).astype(np.float32)
             share = ((bare * green - PRODUCT_STEP * both) * (SWING / 100**2)).clip(0, 1)
             for place in (*self.bare, *self.grass):
                 moved = (sums[place] * share).astype(tally.sums.dtype)
@@ -114,5 +114,5 @@ class Compositor:
 
 
 def _mean(total: np.ndarray, tally: Tally) -> np.ndarray:
-    mean = total / np.maximum(tally.count, 1).astype(np.float32)
+    mean = total / np.maximum(tally.dates, 1).astype(np.float32)
     return np.rint(mean).clip(0, 100).astype(np.uint8)

@@ -100,9 +100,9 @@ def all_products(source: Any, mosaic: bool) -> tuple[list[Product], str]:
         return list(chain(*each)), stems[0] if len(set(stems)) == 1 else _shared_start(stems)
     urls = [path_or_url(entry) for entry in given]
     items = [url for url in urls if file_name(url).lower().endswith((".json", ".geojson"))]
-    if len(items) < len(urls):
-        return _products_in(urls, mosaic), stem_of(urls)
-    return list(map(read_item, dict.fromkeys(items))), stem_of(urls)
+    files = [url for url in urls if url not in items]
+    products = _products_in(files, mosaic) if files else []
+    return products + list(map(read_item, dict.fromkeys(items))), stem_of(urls)
 
 
 def _products_in(urls: list[str], mosaic: bool) -> list[Product]:

@@ -44,7 +44,7 @@ def corner_at(longitude, latitude, crs, size=10):
     return {"crs": crs, "transform": Affine(size, 0, round(x), 0, -size, round(y))}
 
 
-def test_the_vote_is_weighted_by_confidence_and_the_same_in_any_order():
+def test_maps_with_no_probabilities_count_by_their_confidence_in_any_order():
     members = [
         member("a", [[1, 1, 1, 0, 2]], [[90, 90, 60, 0, 50]], shifted(0)),
         member("b", [[2, 2, 2, 0, 1]], [[40, 50, 99, 0, 50]], shifted(0)),
@@ -55,7 +55,7 @@ def test_the_vote_is_weighted_by_confidence_and_the_same_in_any_order():
         found = [
             mosaic.layer(name, (0, 0))[0].tolist() for name in ("landcover", "count", "confidence")
         ]
-        assert found == [[1, 2, 2, 0, 1, 3], [2, 3, 2, 0, 2, 1], [45, 34, 50, 0, 25, 70]]
+        assert found == [[1, 2, 2, 0, 1, 3], [2, 3, 2, 0, 2, 1], [45, 33, 50, 0, 25, 70]]
 
 
 def test_ground_that_scenes_share_counts_once_and_is_one_polygon(batch):

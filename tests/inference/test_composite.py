@@ -113,7 +113,7 @@ def test_each_date_fills_the_others_cloud(command, network, weights, truth):
     files = json.loads(out)["files"]
     assert (status, json.loads(out)["warnings"]) == (0, [])
     assert np.array_equal(read(files["landcover"]), truth)
-    count = (read(files["count"]) * (truth != TOWN)).max(0)  # a town is hazy on every date
+    count = (read(files["count"]) * (truth <= FIELD)).max(0)  # the others look hazy or shaded
     assert count.tolist() == [1] * 160 + [2] * 80 + [1] * 160  # a cloud's edge is in doubt too
     with rasterio.open(files["probabilities"]) as file:
         assert np.array_equal(file.read().max(0), read(files["confidence"]))

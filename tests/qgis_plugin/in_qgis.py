@@ -4,11 +4,13 @@ import json
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 from qgis.core import (
     Qgis,
     QgsApplication,
     QgsCoordinateReferenceSystem,
+    QgsCoordinateTransform,
     QgsProcessingContext,
     QgsProcessingException,
     QgsProcessingFeedback,
@@ -19,6 +21,7 @@ from qgis.core import (
     QgsProject,
     QgsRasterLayer,
     QgsRasterRange,
+    QgsRectangle,
     QgsVectorLayer,
 )
 
@@ -101,6 +104,30 @@ def layers_with_settings(bucket):
     if Qgis.versionInt() >= 34000:  # where layers came to hold credentials
         classify("bucket", QgsRasterLayer(bucket))
     return found
+
+
+def place_and_dates(catalogue):
+    """The canvas is in Web Mercator, and shows the middle of the catalogue's scenes."""
+    from qgis import utils
+    from qgis.gui import QgsMapCanvas
+
+    values = {"CATALOGUE": catalogue, "DATES": "2024-05/2024-09", "OUTPUT": "place"} | SENTINEL2
+    found = {"no_canvas": run("rsmap:classify_place_and_dates", values)}
+    canvas, mercator = QgsMapCanvas(), QgsCoordinateReferenceSystem("EPSG:3857")
+    canvas.setDestinationCrs(mercator)
+    move = QgsCoordinateTransform(
+        QgsCoordinateReferenceSystem("EPSG:32632"), mercator, QgsProject()
+    )
+    canvas.setExtent(move.transformBoundingBox(QgsRectangle(500800, 5499000, 501200, 5499400)))
+    shown = move.transformBoundingBox(canvas.extent(), Qgis.TransformDirection.Reverse)
+    found["shown"] = shown.xMinimum(), shown.yMinimum(), shown.xMaximum(), shown.yMaximum()
+    algorithm = QgsApplication.processingRegistry().algorithmById("rsmap:classify_place_and_dates")
+    utils.iface = mock.Mock(**{"mapCanvas.return_value": canvas})
+    context = QgsProcessingContext()
+    found["canvas"] = algorithm.run(values, context, Feedback(), {}, False)[0]
+    utils.iface = None
+    dates = {"INPUT": "a.tif", "OTHER_DATES": ["b.tif"], "OUTPUT": "dates"}
+    return found | {"dates": run("rsmap:classify_scene", dates | SENTINEL2)}
 
 
 def each_algorithm(sample, labels):

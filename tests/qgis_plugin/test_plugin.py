@@ -16,12 +16,15 @@ from helpers import (
     SAMPLE,
     agreement,
     headless_qgis,
+    landscape,
     mapped,
     needs_qgis,
     read,
     write_raster,
+    write_scene,
 )
 from servers import SECRET
+from stac_api import Catalogue
 
 import rsmap
 from rsmap.core.choices import ModelName
@@ -156,6 +159,20 @@ def test_a_layers_nodata_crs_options_and_credentials_are_passed_on(tmp_path, ser
         requests = server.take_requests()
         assert "Credential=mine/" in requests[-1]["authorization"]
         assert SECRET not in repr([found, requests])
+
+
+@needs_qgis
+def test_a_search_maps_what_the_canvas_shows_and_layers_may_be_dates(tmp_path, api, server):
+    catalogue, truth = Catalogue(api, server.url), landscape(160, 200)
+    for name, day in (("a", "2024-06-10"), ("b", "2024-08-10")):
+        catalogue.add(day, truth)
+        write_scene(f"{name}.tif", truth)
+    found = in_qgis(tmp_path, "place_and_dates", api.url)
+    assert "no canvas" in found["no_canvas"]["error"]
+    with rasterio.open(found["canvas"]["LANDCOVER"]) as landcover:
+        assert list(landcover.bounds) == pytest.approx(found["shown"], abs=11)
+    for results in (found["canvas"], found["dates"]["results"]):
+        assert read(results["COUNT"]).max() == 2
 
 
 def test_the_plugin_has_rsmaps_version_and_networks():

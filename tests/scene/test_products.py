@@ -64,14 +64,14 @@ def test_a_number_that_could_be_a_place_or_a_band_is_refused(map_of, truth, expe
         map_of("s", bands="red=4,green=3,blue=2")
 
 
-def test_bands_of_other_ground_and_two_scenes_in_a_folder_are_refused(classify, truth):
+def test_bands_of_other_ground_are_refused_and_two_sets_in_a_folder_are_dates(classify, truth):
     band_files("s", truth)
     write_raster("s/B02.tif", counts(truth)[2], transform=CORNER @ Affine.translation(300, 0))
     with pytest.raises(SceneError, match=r"B02\.tif covers other ground"):
         classify("s")
+    band_files("s", truth)
     band_files("s", truth, "other_{}.tif")
-    with pytest.raises(SceneError, match=r"2 scenes.*--mosaic"):
-        classify("s")
+    assert classify("s").count.max() == 2
 
 
 @pytest.mark.parametrize(("level", "baseline"), [("1C", "02.05"), ("1C", "05.00"), ("2A", "05.00")])
