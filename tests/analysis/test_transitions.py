@@ -167,3 +167,11 @@ def test_what_cannot_be_compared_is_refused_and_leaves_nothing():
     with pytest.raises(RsmapError, match="--min-confidence 0"):
         rsmap.change(before, before)
     assert not list(Path().glob("*_change"))
+
+
+def test_maps_on_a_server_are_judged_by_their_confidence_too(server):
+    squares = in_squares(1, 1)
+    saved_map("a", FOREST + 0 * squares, 95 - in_squares(0, 43))
+    saved_map("b", FOREST + squares, 95 - in_squares(0, 43))
+    found = changes(*(f"{server.url}/{name}/{name}_landcover.tif" for name in "ab"))
+    assert found[15, 15::20].tolist() == [102, 1]

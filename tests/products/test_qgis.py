@@ -41,7 +41,7 @@ def test_qgis_shows_change_and_a_form_for_check_points():
     assert patches["legend"] == {"304": change["legend"]["304"]}
     assert change["legend"]["304"][0] == "town to water"
     assert points["choices"][1:] == [land.name for land in CLASSES]
-    assert points["hidden"] == ["stratum", "stratum_ha"]
+    assert points["hidden"] == ["stratum", "stratum_ha", "drawn_at"]
     red, green, _ = np.asarray(Image.open("a_sample.gpkg.png").convert("RGB"), int).T
     assert (red > green + 150).any()  # all are still to do
     assert not (green > red + 100).any()
