@@ -226,8 +226,8 @@ def mapped(scene, weights, **options):
 
 
 def agreement(codes, other):
-    """The share of pixels. Two maps of a network that says the same everywhere do not count."""
-    assert np.bincount(other.ravel()).max() < 0.75 * other.size
+    """The share of pixels. A constant network, with NDWI, would agree on two classes."""
+    assert len(np.unique(other[other > 0])) > 2
     return (codes == other).mean()
 
 

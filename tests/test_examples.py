@@ -17,20 +17,24 @@ def example(name):
 
 
 def test_mapping():
-    example("map_the_sample.py")
+    hectares = example("map_the_sample.py")["result"].areas().area_ha
+    assert (hectares > 0.03 * hectares.sum()).sum() > 2
     assert Path("virginia.png").stat().st_size > 10_000
 
 
 def test_an_archive():
     found = example("map_an_archive.py")
     assert found["archive"].areas().area_ha.sum() == pytest.approx(224 * 7.16, rel=0.01)
+    assert (found["archive"].summary().forest_ha > 100).all()
     assert not any(row.is_new for row in found["again"].rows)
 
 
 def test_measuring():
     example("measure_a_map.py")
     (change,) = Path().glob("*/change.tif")
-    assert read(change).any()
+    differs = read(change) > 1
+    assert differs[100:200, 100:200].mean() > 0.2  # where the example replaces the ground
+    assert differs[300:].mean() < 0.01
 
 
 def test_training_maps_its_own_classes_and_still_finds_cloud(monkeypatch):
