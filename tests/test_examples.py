@@ -52,6 +52,6 @@ def test_training_maps_its_own_classes_and_still_finds_cloud(monkeypatch):
 def test_the_job_files():
     jobs = Path(shutil.copytree(ROOT / "workflows" / "archives", "workflows/archives"))
     shutil.copytree(ROOT / "examples", "examples")
-    (row,) = rsmap.batch(jobs / "local.toml", dry_run=True).rows
+    (row,) = rsmap.batch(jobs / "local.toml", weights="sentinel2", dry_run=True).rows
     assert (Path(row.scene).name, row.planned_chips) == ("virginia.tif", 25)
     assert with_job_file({"sources": [str(jobs / "stac_search.toml")]})["max_cloud"] == 10

@@ -9,7 +9,9 @@ from rsmap.core.errors import WeightsError
 from rsmap.models.scorer import load_scorer
 from rsmap.models.weights import backbones
 from rsmap.models.weights.file import read_weights, write_weights
-from rsmap.models.weights.registry import find_weights, suited_to
+from rsmap.models.weights.registry import NAMES, find_weights, suited_to
+
+SATELLITE = NAMES[0]
 
 
 def test_int8_storage_keeps_each_row_to_a_part_in_250(tmp_path):
@@ -96,9 +98,9 @@ def test_an_unreachable_hub_says_how_to_work_offline(monkeypatch, tmp_path):
     [
         (0.3, True, "aerial"),
         (2, False, "aerial"),
-        (3, False, "sentinel2"),
+        (3, False, SATELLITE),
         (5, True, "aerial"),
-        (30, False, "sentinel2"),
+        (30, False, SATELLITE),
     ],
 )
 def test_weights_are_chosen_by_the_scene(size, is_rgb_image, name):
