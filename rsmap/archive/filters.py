@@ -1,9 +1,6 @@
 """Choosing among STAC Items by their place, date, cloud and collection."""
 
-import calendar
-import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from functools import cached_property
@@ -16,20 +13,16 @@ from affine import Affine
 
 from rsmap.core.errors import OptionError
 from rsmap.core.grid import Grid
+from rsmap.core.spans import parse_dates
 from rsmap.scene.aoi import Outline, Shapes, read_aoi
 
 DEGREES = Grid(pyproj.CRS(4326).to_wkt(), Affine(1, 0, -180, 0, -1, 90), 180, 360)
-MIXED_MARKS = r"\d+(?:[-.]\d+/|/\d+[-.])\d\d?\b"  # 2024-05/09 may mean May to September
-DAY = rf"(?!{MIXED_MARKS})(\d{{4}})(?:[-./](\d\d?)(?:[-./](\d\d?))?)?(?:[T ]\d\d:[\d:.]+Z?)?"
-SPAN = re.compile(
-    rf"(?:{DAY}|\.\.|)(\s*(?:/|\.\.|,|;|to|\s-\s|\N{{EN DASH}}|\s)\s*)(?:{DAY}|\.\.|)", re.I
-)
 
 
 @dataclass(frozen=True)
 class Filters:
     aoi: Any = None
-    dates: str | None = None
+    dates: Any = None
     max_cloud: float | None = None
     collections: Sequence[str] = ()
     crs: str | None = None
@@ -61,6 +54,11 @@ class Filters:
             shapely.total_bounds(self.polygons()), [-180, -90] * 2, [180, 90] * 2
         ).tolist()
 
+    def place(self) -> str:
+        """In words, which show a latitude that was taken for a longitude."""
+        west, south, east, north = self.bbox()
+        return f"longitude {west:.4f} to {east:.4f}, latitude {south:.4f} to {north:.4f}"
+
     def passes(self, item: dict[str, Any]) -> bool:
         """An Item that does not state its cloud, date or place is not ruled out by them."""
         properties = item.get("properties") or {}
@@ -83,25 +81,3 @@ class Filters:
         outline = shapely.geometry.shape(item["geometry"])
         outline = shapely.transform(outline, DEGREES.to_pixels, interleaved=False)
         return bool(self._area.tree.query(shapely.make_valid(outline), "intersects").size)
-
-
-def parse_dates(text: str) -> tuple[date, date]:
-    """The first and last day of a year, month or day, or of a span between two."""
-    plain = re.sub(r"\b(\d{4})(\d\d)(\d\d)\b", r"\1-\2-\3", text.strip())
-    with suppress(ValueError):
-        if one := re.fullmatch(DAY, plain):
-            return _day(one.groups(), last=False), _day(one.groups(), last=True)
-        if span := SPAN.fullmatch(plain):
-            first = _day(span.groups()[:3], last=False) if span[1] else date.min
-            last = _day(span.groups()[4:], last=True) if span[5] else date.max
-            if first <= last and (span[1] or span[5]):
-                return first, last
-    raise OptionError(
-        f"--dates {text} is not a first and last date with the year first. Write it as "
-        "2024-05-01/2024-09-30, 2024-06, 2024 or 2024-05-01/.."
-    )
-
-
-def _day(parts: Sequence[str | None], last: bool) -> date:
-    year, month = int(parts[0] or 0), int(parts[1] or (12 if last else 1))
-    return date(year, month, int(parts[2] or (calendar.monthrange(year, month)[1] if last else 1)))

@@ -18,12 +18,13 @@ from affine import Affine
 from rsmap.archive.catalogue import with_usual_collection
 from rsmap.archive.date_choice import Goal
 from rsmap.archive.filters import DEGREES, Filters
-from rsmap.archive.sources import find_scenes
+from rsmap.archive.sources import find_scenes, may_be_stac
 from rsmap.archive.views import View, points_in, stated_views
-from rsmap.core.choices import CLEAR_DATES, Progress
+from rsmap.core.choices import CATALOGUES, CLEAR_DATES, Progress, catalogue_named
 from rsmap.core.errors import OptionError, OutsideAreaError, SceneError
 from rsmap.core.grid import Grid
 from rsmap.core.options import Options
+from rsmap.core.spans import span_stem
 from rsmap.inference.composite_job import CompositeJob, Opened, open_date, plan_composite
 from rsmap.io import urls
 from rsmap.scene.find import Found, safe_stem
@@ -41,6 +42,18 @@ WELL_COVERED = 0.99
 SENTINEL2_L2A = re.compile(r"(sentinel[-_]?2|s2)[-_\w]*l2a", re.I)
 
 
+def catalogues_in(source: Any) -> list[str]:
+    """Its names, URLs and paths if they can be searched, and none if they are scenes."""
+    given = list(source) if isinstance(source, list | tuple) else [source]
+    if not all(isinstance(own, str | os.PathLike) for own in given):
+        return []
+    sources = list(map(urls.path_or_url, given))
+    for own in sources:
+        if re.fullmatch(r"[\w -]+", own) and not (catalogue_named(own) or Path(own).exists()):
+            raise OptionError(f"{own} is no file or folder, nor is it {' or '.join(CATALOGUES)}.")
+    return sources if all(catalogue_named(own) or may_be_stac(own) for own in sources) else []
+
+
 def plan_search(
     source: Any,
     options: Options,
@@ -51,20 +64,22 @@ def plan_search(
     collections: str | Sequence[str] = (),
     clear_dates: int = CLEAR_DATES,
 ) -> CompositeJob:
-    given = list(source) if isinstance(source, list | tuple) else [source]
-    if not given or not all(isinstance(own, str | os.PathLike) for own in given):
-        raise OptionError("--dates searches a STAC catalogue, given by its name, URL or path.")
-    sources = list(map(urls.path_or_url, given))
+    if not (sources := catalogues_in(source)):
+        raise OptionError(
+            "--max-cloud, --collection and --clear-dates guide a search of a STAC catalogue, "
+            "given by its name, URL or path."
+        )
     if options.aoi is None or dates is None:
         raise OptionError(
             f"A search of {urls.shown(sources[0])} needs both --aoi and --dates, such as "
             "--aoi farm.geojson --dates 2024-05/2024-09."
         )
-    if not 1 <= clear_dates <= MOST_CLEAR_DATES:
-        raise OptionError(f"--clear-dates must be from 1 to {MOST_CLEAR_DATES}, not {clear_dates}.")
-    span = "/".join(map(str, dates)) if isinstance(dates, list | tuple) else str(dates)
+    if clear_dates not in range(1, MOST_CLEAR_DATES + 1):
+        raise OptionError(
+            f"--clear-dates must be from 1 to {MOST_CLEAR_DATES}, not {clear_dates!r}."
+        )
     named = [collections] if isinstance(collections, str) else collections
-    filters = Filters(options.aoi, span, max_cloud, named, options.crs)
+    filters = Filters(options.aoi, dates, max_cloud, named, options.crs)
     try:
         _check_width(filters.polygons())
     except OutsideAreaError:
@@ -75,7 +90,7 @@ def plan_search(
     points = points_in(filters.polygons())
     items, searched = _items(sources, with_usual_collection(sources[0], filters))
     views = stated_views(items, points)
-    goal = Goal(clear_dates, views[0].day, views[-1].day)
+    goal = Goal(int(clear_dates), views[0].day, views[-1].day)
     chooser = _Chooser(goal, views, points, options)
     chosen = chooser.choose(progress or (lambda *_: None))
     if not chosen:
@@ -88,6 +103,7 @@ def plan_search(
     how = f"in {searched}; {covered:.1%} of the area is clear on one or more"
     how += f", and {goal.covered(chosen, clear_dates):.0%} on {clear_dates}" * (clear_dates > 1)
     findings = [Finding("search", f"{len(chosen)} of {len(views)} dates", how)]
+    findings.append(Finding("place", filters.place(), "--aoi"))
     for view in chosen:
         clear = f"{view.clear.mean():.0%} of the area is clear, by {view.evidence}"
         findings.append(Finding("date", f"{view.day} {_ids(view)}", clear))
@@ -200,13 +216,6 @@ def _ids(view: View) -> str:
 
 
 def _stem(filters: Filters, views: Sequence[View]) -> str:
-    """Such as farm_20240501_20240930, so that two seasons of one place do not share a folder."""
     is_file = isinstance(filters.aoi, str | os.PathLike) and os.path.isfile(filters.aoi)  # noqa: PTH113
-    first, last = filters.days
-    first, last = (
-        views[0].day if first == date.min else first,
-        views[-1].day if last == date.max else last,
-    )
-    return safe_stem(
-        f"{Path(filters.aoi).stem if is_file else 'area'}_{first:%Y%m%d}_{last:%Y%m%d}"
-    )
+    days = span_stem(filters.days, [view.day for view in views])
+    return safe_stem(f"{Path(filters.aoi).stem if is_file else 'area'}_{days}")

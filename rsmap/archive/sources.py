@@ -71,7 +71,7 @@ class Search:
             self._add_listed(dict.fromkeys(own, ""))
         elif is_companion(source):
             self.files.setdefault(source, "")
-        elif name.lower().endswith((".json", ".geojson")) or _may_be_an_api(source):
+        elif may_be_stac(source):
             self._add_items(source, self.filters)
         elif not (urls.is_local(source) and self._is_result(source)):
             self._add_scene_file(source)
@@ -208,7 +208,8 @@ def find_scenes(
     if not entries:
         names = ", ".join(map(urls.shown, given[:3]))
         why = "no Item that passes the filters" if has_stac else "no raster or product"
-        advice = " Check --aoi, --dates, --max-cloud and --collection." * has_stac
+        place = f" ({filters.place()})" if has_stac and filters.aoi is not None else ""
+        advice = f" Check --aoi{place}, --dates, --max-cloud and --collection." * has_stac
         raise SceneError(f"There is {why} in {names}.{advice}")
     return sorted({entry.key: entry for entry in entries}.values(), key=lambda entry: entry.key)
 
@@ -228,10 +229,11 @@ def _is_pattern(source: str) -> bool:
     return not urls.is_remote(source) and glob.has_magic(source) and not Path(source).exists()
 
 
-def _may_be_an_api(source: str) -> bool:
+def may_be_stac(source: str) -> bool:
     is_web = source.lower().startswith(("http://", "https://"))
     name = urls.file_name(source).lower()
-    return is_web and not name.endswith((*RASTER_SUFFIXES, *urls.ARCHIVES))
+    is_api = is_web and not name.endswith((*RASTER_SUFFIXES, *urls.ARCHIVES))
+    return is_api or name.endswith((".json", ".geojson"))
 
 
 def _absolute(source: str) -> str:

@@ -16,6 +16,7 @@ from rsmap.core.grid import Box
 from rsmap.scene.bands import quality_places
 from rsmap.scene.product import Product
 from rsmap.scene.quality import QUALITY_BANDS, codes_of
+from rsmap.scene.raster import number_in
 from rsmap.scene.stac import PackedItem
 
 POINTS = 10_000
@@ -88,7 +89,7 @@ def stated_views(items: Iterable[PackedItem], points: np.ndarray) -> list[View]:
 
 def _stated(packed: PackedItem, points: np.ndarray) -> np.ndarray:
     item = packed.unpacked()
-    share = max(1 - (item["properties"].get("eo:cloud_cover") or 0) / 100, LEAST_STATED)
+    share = max(1 - (number_in(item["properties"].get("eo:cloud_cover")) or 0) / 100, LEAST_STATED)
     clear = np.full(points.shape[1], min(share, 1), np.float32)
     if item.get("geometry"):
         footprint = shapely.make_valid(shapely.geometry.shape(item["geometry"]))

@@ -14,7 +14,7 @@ Scene = Annotated[
         "dates of one place; or a catalogue to search: earth-search, planetary-computer or a URL."
     ),
 ]
-Dates = Annotated[str | None, Option(help="Of STAC Items, such as 2024-05-01/2024-09-30.")]
+Dates = Annotated[str | None, Option(help="Of the scenes, such as 2024-05/2024-09.")]
 MaxCloud = Annotated[float | None, Option(help="Of STAC Items, in per cent.")]
 Collections = Annotated[
     list[str] | None, Option("--collection", help="Of STAC Items. Give it again for more.")

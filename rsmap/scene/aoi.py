@@ -1,5 +1,6 @@
 """The area of interest and the user's mask, from a bounding box, a vector file or a raster."""
 
+import json
 import math
 import os
 import re
@@ -25,12 +26,13 @@ from rsmap.scene import vector_files
 from rsmap.scene.file_raster import FileRaster
 from rsmap.scene.find import RASTER_SUFFIXES, envi_data
 from rsmap.scene.vector_files import NotALayerError, read_layer
-from rsmap.scene.vector_layers import bare_crs, known_crs, place
+from rsmap.scene.vector_layers import Layer, bare_crs, known_crs, place
 
 NUMBER = r"([-+]?\d+\.?\d*(?:e[-+]?\d+)?)"
 BOUNDS = re.compile(
     r"[\s(\[]*" + r"[\s,;]+".join([NUMBER] * 4) + r"[\s)\],;@]*(\[)?([a-z]+:\w+)?\]?\s*", re.I
 )
+WKT = re.compile(r"\s*(multi)?polygon\s*z?\s*\(\s*\(", re.I)
 
 
 @dataclass(frozen=True)
@@ -138,12 +140,15 @@ def read_aoi(aoi: Any, grid: Grid, crs: str | None = None) -> Shapes:
 def _read_shapes(option: str, given: Any, grid: Grid, crs: str | None) -> Shapes:
     if isinstance(given, Outline):
         return _place(option, given.polygons, given.crs, grid)
-    if isinstance(given, dict) and "coordinates" in given.get("geometry", given):
-        given = shapely.geometry.shape(given.get("geometry", given))
+    if isinstance(given, dict):
+        given = shapely.from_geojson(json.dumps(given, default=str), on_invalid="ignore") or given
+    if isinstance(given, str) and WKT.match(given):
+        given = shapely.from_wkt(given, on_invalid="ignore") or given
     if isinstance(given, list | tuple | np.ndarray):
         given = ",".join(map(str, given))
     if isinstance(given, shapely.Geometry):
-        return _place(option, [given], known_crs(crs) or bare_crs([given], grid), grid)
+        layer = Layer(option, shapely.get_parts(given), known_crs(crs) or bare_crs([given], grid))
+        return _place(option, layer.polygons(), layer.crs, grid)
     if isinstance(given, str) and (match := BOUNDS.fullmatch(given)):
         west, south, east, north = map(float, match.groups()[:4])
         if match[5]:  # QGIS writes xmin,xmax,ymin,ymax [CRS]

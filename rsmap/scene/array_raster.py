@@ -68,22 +68,25 @@ def time_steps(array: Array, url: str = "") -> list[ArrayRaster]:
     """A raster for each step of its time axis, or one if it has none."""
     axis = next((d for d, size in array.sizes.items() if size != 1 and _is_time(array[d])), None)
     if axis is None:
-        return [ArrayRaster(array, url)]
+        lone = (own for own in array.coords.values() if own.size == 1 and _is_time(own))
+        return [ArrayRaster(array, url, "", next((_times(own)[0] for own in lone), None))]
     name, count = printable(url) or "the array", array.sizes[axis]
     if not 0 < count <= MAX_DATES:
         raise SceneError(f"There are {count:,} dates in {name}; a map takes 1 to {MAX_DATES:,}.")
-    times: list[datetime | None] = [None] * count
-    with suppress(ValueError, OverflowError):  # its dates are only shown
-        decoded = xr.decode_cf(xr.Dataset({"time": array[axis].variable.to_base_variable()}))[
-            "time"
-        ]
-        if decoded.dtype.kind == "M":
-            stated = decoded.to_numpy().astype("M8[s]").tolist()
-            times = [time and time.replace(tzinfo=UTC) for time in stated]
     return [
         ArrayRaster(array.isel({axis: at}), url, f"at {axis} {at}", time)
-        for at, time in enumerate(times)
+        for at, time in enumerate(_times(array[axis]))
     ]
+
+
+def _times(axis: xr.DataArray) -> list[datetime | None]:
+    """None for those that are only numbered."""
+    with suppress(ValueError, OverflowError):
+        decoded = xr.decode_cf(xr.Dataset({"when": axis.variable.to_base_variable()}))["when"]
+        if decoded.dtype.kind == "M":
+            stated = decoded.to_numpy().astype("M8[s]").ravel().tolist()
+            return [time and time.replace(tzinfo=UTC) for time in stated]
+    return [None] * axis.size
 
 
 def open_store(url: str) -> list[ArrayRaster]:

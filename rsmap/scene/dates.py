@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from scipy.sparse.csgraph import connected_components
 
 from rsmap.core.choices import MAX_DATES
 from rsmap.core.errors import SceneError
+from rsmap.core.spans import parse_dates, span_stem
 from rsmap.io.urls import file_name
 from rsmap.scene.find import Found, all_products
 from rsmap.scene.product import Product
@@ -18,9 +19,11 @@ from rsmap.scene.product import Product
 DAY_IN_NAME = re.compile(r"(?<!\d)((?:19[7-9]|20\d)\d)([-_.]?)(\d\d)\2(\d\d)(?!\d)")
 
 
-def separate_dates(source: Any, mosaic: bool) -> list[Found]:
+def separate_dates(source: Any, mosaic: bool, dates: Any = None) -> list[Found]:
     """One for each scene of the place, in the order of time where that is known."""
     products, stem = all_products(source, mosaic)
+    if dates is not None:
+        products, stem = _within(parse_dates(dates), products, stem)
     if len(products) == 1 or (mosaic and not any(product.in_series for product in products)):
         return [Found(tuple(products), stem)]
     if len(products) > MAX_DATES:
@@ -39,7 +42,7 @@ def separate_dates(source: Any, mosaic: bool) -> list[Found]:
 
 
 def day_of(product: Product) -> datetime | None:
-    """From its metadata, or else its name. It is only shown: no rule depends on it."""
+    """From its metadata, or else its name."""
     if when := product.acquired:
         return when.astimezone(UTC) if when.tzinfo else when.replace(tzinfo=UTC)
     for name in (file_name(product.name), file_name(product.main_band.raster.name)):
@@ -47,6 +50,25 @@ def day_of(product: Product) -> datetime | None:
             with suppress(ValueError):
                 return datetime(int(year), int(month), int(day), tzinfo=UTC)
     return None
+
+
+def _within(
+    span: tuple[date, date], products: list[Product], stem: str
+) -> tuple[list[Product], str]:
+    days = []
+    for product in products:
+        if not (when := day_of(product)):
+            raise SceneError(
+                f"--dates cannot choose {product.name}, which has no date in its metadata or its "
+                "name. Give only the scenes that you want, without --dates."
+            )
+        days.append(when.date())
+    kept = [own for own, day in zip(products, days, strict=True) if span[0] <= day <= span[1]]
+    if not kept:
+        raise SceneError(
+            f"No scene of {stem} is within --dates. They run from {min(days)} to {max(days)}."
+        )
+    return kept, f"{stem}_{span_stem(span, days)}"
 
 
 def _are_one_place(products: Sequence[Product]) -> bool:

@@ -88,6 +88,8 @@ def all_products(source: Any, mosaic: bool) -> tuple[list[Product], str]:
     if _is_instance(source, "pystac", "Item"):
         item, url = source.to_dict(transform_hrefs=False), source.get_self_href() or ""
         return [item_product(item, url, "" if url else source.id)], safe_stem(source.id)
+    if isinstance(source, dict) and "stac_version" in source and "id" in source:
+        return [item_product(source, "", source["id"])], safe_stem(source["id"])
     is_many = isinstance(source, list | tuple) or _is_instance(source, "pystac", "ItemCollection")
     given = list(source) if is_many else [source]
     if not given or not (is_many or isinstance(source, str | os.PathLike)):

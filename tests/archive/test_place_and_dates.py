@@ -144,7 +144,7 @@ def test_failures_are_tried_again_and_another_date_replaces_a_lost_one(catalogue
 
 
 def test_too_little_clear_ground_is_said_plainly(catalogue, classify):
-    with pytest.raises(SceneError, match=r"no Item.*--dates"):
+    with pytest.raises(SceneError, match=r"no Item.*longitude 9.00.*latitude 49.6.*--dates"):
         classify("earth-search", **SUMMER)
     catalogue.add("2024-06-10", TRUTH, np.s_[:])
     with pytest.raises(SceneError, match="None of the 1 dates"):
@@ -186,7 +186,9 @@ def test_items_with_no_mask_are_chosen_by_their_stated_cloud(catalogue, classify
         ({"aoi": BOX, "dates": "05/06/2024"}, "year first"),
         ({"aoi": "0,40,12,50", "dates": 2024}, "km across"),
         ({"aoi": "500400,5498800,501600,5499600", "dates": 2024}, "EPSG"),
+        ({"aoi": shapely.Point(9, 49), "dates": 2024}, "Buffer any points"),
         (SUMMER | {"clear_dates": 0}, "from 1 to"),
+        (SUMMER | {"clear_dates": 2.5}, "from 1 to"),
     ],
 )
 def test_a_bad_search_is_refused_before_any_request(catalogue, options, message):
@@ -196,11 +198,24 @@ def test_a_bad_search_is_refused_before_any_request(catalogue, options, message)
 
 
 def test_an_api_is_not_taken_for_a_scene_nor_a_scene_for_an_api(catalogue, server, classify):
-    with pytest.raises(OptionError, match="STAC Items alone"):
-        classify(write_scene("a.tif", TRUTH), **SUMMER)
+    with pytest.raises(OptionError, match="guide a search"):
+        classify(write_scene("a.tif", TRUTH), **SUMMER, max_cloud=20)
+    with pytest.raises(OptionError, match="nor is it earth-search or"):
+        classify("earthserch", **SUMMER)
     Path("v1").write_text(json.dumps(catalogue.api.documents["/"]))
     with pytest.raises(SceneError, match="--aoi and --dates"):
         classify(f"{server.url}/v1", aoi=BOX)
+
+
+def test_an_area_may_be_wkt_or_geojson_and_items_may_be_the_users_own(catalogue, classify):
+    items = [catalogue.add(f"2024-0{month}-10", TRUTH, stated="5") for month in (4, 5, 6)]
+    farm = layer([shapely.box(40, 40, 160, 120)]).to_crs(4326)
+    for aoi in (farm.geometry[0].wkt, farm.__geo_interface__):
+        result = classify("earth-search", aoi=aoi, dates="2024-05/2024-09")
+        assert result.areas().area_ha.sum() == pytest.approx(96, 1e-2)
+    result = classify(iter(json.loads(json.dumps(items))), **SUMMER)
+    assert np.array_equal(result.landcover, TRUTH[INSIDE])
+    assert (result.count == 2).all()
 
 
 def test_a_batch_knows_the_names_too(catalogue, batch):

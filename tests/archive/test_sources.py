@@ -1,5 +1,4 @@
 import shutil
-from datetime import date
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +12,7 @@ from products import BANDS, landsat_product, safe_product
 
 import rsmap
 from rsmap.archive.entry import unsigned
-from rsmap.archive.filters import Filters, parse_dates
+from rsmap.archive.filters import Filters
 from rsmap.archive.sources import find_scenes
 from rsmap.core.errors import OptionError, SceneError
 
@@ -132,32 +131,6 @@ def test_an_invalid_job_file_names_its_error(text, message):
     Path("job.toml").write_text(text)
     with pytest.raises(OptionError, match=message):
         rsmap.batch("job.toml")
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "2024-05-01/2024-09-30",
-        "2024-05/2024-09",
-        "2024/5/1 - 2024/9/30",
-        "2024/05/01/2024/09/30",
-        "20240501,20240930",
-        " 2024.05.01 to 2024.09.30 ",
-        "2024-05-01..2024-09",
-        "2024-05-01T00:00:00Z/2024-09-30T23:59:59Z",
-    ],
-)
-def test_dates_as_people_type_them(text):
-    assert parse_dates(text) == (date(2024, 5, 1), date(2024, 9, 30))
-
-
-def test_open_and_single_dates_and_those_in_doubt():
-    assert parse_dates("2024-02") == (date(2024, 2, 1), date(2024, 2, 29))
-    assert parse_dates("2023/2024") == (date(2023, 1, 1), date(2024, 12, 31))
-    assert parse_dates("2024/..") == (date(2024, 1, 1), date.max)
-    for text in ("01/02/2024", "2024-13", "2024-05/09", "2025/2024", "..", "summer", ""):
-        with pytest.raises(OptionError, match="year first"):
-            parse_dates(text)
 
 
 def test_a_signature_is_no_part_of_a_url_but_other_queries_are():

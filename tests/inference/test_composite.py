@@ -189,6 +189,21 @@ def test_a_time_axis_or_a_list_of_arrays_gives_the_same_map(classify, map_of, tr
         classify(cube[:0])
 
 
+def test_dates_choose_among_a_folders_scenes_and_an_arrays_steps(classify, truth):
+    forest = np.full_like(truth, FOREST)
+    paths = [*cloudy_dates(truth), date("in/s_20240801.tif", forest)]
+    result = classify(Path("in").glob("*.tif"), dates="2024-05/2024-07")
+    assert result.stem == "s_20240501_20240731"
+    assert np.array_equal(result.landcover, truth)
+    for cube in (cube_of(paths), cube_of(paths)[2]):
+        assert np.array_equal(classify(cube, dates="2024-07/..", scale=1e-4).landcover, forest)
+    with pytest.raises(SceneError, match="run from 2024-05-01 to 2024-08-01"):
+        classify("in", dates=2023)
+    date("in/other.tif", truth)
+    with pytest.raises(SceneError, match=r"other\.tif, which has no date"):
+        classify("in", dates=2024)
+
+
 def test_a_batch_does_not_take_a_time_axis_for_tiles(batch, truth):
     cube_of(cloudy_dates(truth)).drop_attrs(deep=False).to_dataset("band").rename(
         dict(enumerate(RGBN, 1))
