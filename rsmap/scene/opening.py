@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from rsmap.core.errors import SceneError
 from rsmap.core.grid import Box, Grid
 from rsmap.core.options import Options
 from rsmap.core.scaling import Scaling, holds_zero
+from rsmap.core.threads import for_each
 from rsmap.io.urls import printable
 from rsmap.scene.bands import BandChoice, choose_bands
 from rsmap.scene.find import find_products
@@ -19,7 +21,7 @@ from rsmap.scene.piece import Piece
 from rsmap.scene.product import Finding, Product
 from rsmap.scene.quality import codes_of
 from rsmap.scene.radiometry import Radiometry, choose_radiometry
-from rsmap.scene.raster import Header, check_size
+from rsmap.scene.raster import Header, are_remote, check_size
 from rsmap.scene.scene import Scene
 from rsmap.scene.sensors import band_key, sensor_named_in
 
@@ -46,6 +48,8 @@ def open_scene(source: Any, options: Options, coarsest: float, needs: Needs) -> 
         alike[_signature(product)].append(product)
     choose = choose_numbered_bands if raw else choose_bands
     groups = [(tiles, choose(tiles, options, needed)) for tiles in alike.values()]
+    for tiles, choice in groups:
+        _open_remote_bands(tiles, choice, needs)
     headers = [_finest(tile, choice) for tiles, choice in groups for tile in tiles]
     name = printable(products[0].name) if len(products) == 1 else f"the mosaic {stem}"
     grid = _common_grid(name, [header.grid for header in headers], coarsest)
@@ -77,6 +81,21 @@ def open_scene(source: Any, options: Options, coarsest: float, needs: Needs) -> 
         acquired=products[0].acquired,
         findings=tuple(dict.fromkeys(findings)),
     )
+
+
+def _open_remote_bands(tiles: list[Product], choice: BandChoice, needs: Needs) -> None:
+    """All at once, since one after another they would take longer than a small map."""
+    optional = [at for role, at in choice.others.items() if role in needs.optional]
+    places = *choice.roles.values(), *choice.quality, *optional
+
+    def read_header(band: tuple[Product, int]) -> None:
+        tile, place = band
+        with suppress(*[SceneError] * (place in optional)):  # `usable_bands` tells of those
+            _ = tile.bands[place].raster.header
+
+    if are_remote(tiles[0].bands):
+        apart = {tile.bands[at].raster: (tile, at) for tile in tiles for at in reversed(places)}
+        for_each(read_header, list(apart.values()), at_once=True)
 
 
 def _piece(

@@ -11,12 +11,13 @@ import numpy as np
 from rsmap.core.choices import NODATA, RGB, SNOW
 from rsmap.core.errors import SceneError
 from rsmap.core.grid import Box, Grid
+from rsmap.core.threads import for_each
 from rsmap.io.urls import is_remote
 from rsmap.scene.enlarge import enlarged, is_coarser
 from rsmap.scene.optional_bands import RED_EDGE_AND_SWIR
 from rsmap.scene.pixel_sample import SATURATED, is_fill
 from rsmap.scene.quality import QUALITY_BANDS
-from rsmap.scene.raster import Band, Calibration, read_bands
+from rsmap.scene.raster import Band, Calibration, are_remote, read_bands
 
 VALID = 1
 
@@ -73,11 +74,14 @@ class Piece:
         state[missing] = NODATA
 
         values = np.empty((len(roles), *box.shape), np.float32)
-        for out, role in zip(values, roles, strict=True):
-            if role in apart:
-                out[:] = self._read_apart(role, grid, box)
+
+        def fill(place: int) -> None:
+            if (role := roles[place]) in apart:
+                values[place] = self._read_apart(role, grid, box)
             else:
-                self._calibrated(role, raw[role], out)
+                self._calibrated(role, raw[role], values[place])
+
+        for_each(fill, range(len(roles)), at_once=are_remote(self.bands[role] for role in apart))
         if (invalid := state != VALID).any():
             np.copyto(values, 0, where=invalid)
         return Pixels(values, state)

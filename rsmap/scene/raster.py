@@ -1,7 +1,7 @@
 """One raster and its bands: what it says about itself, and its pixels on any grid."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
@@ -10,6 +10,8 @@ import numpy as np
 
 from rsmap.core.errors import SceneError
 from rsmap.core.grid import Box, Grid
+from rsmap.core.threads import for_each
+from rsmap.io.urls import is_remote
 
 MAX_SIDE = 2_000_000
 MAX_PIXELS = 10**11
@@ -132,8 +134,18 @@ def bands_of(raster: Raster) -> list[Band]:
 def read_bands(bands: Sequence[Band], grid: Grid, box: Box, step: int = 1) -> list[np.ndarray]:
     """Read each file once, however many of the bands it holds; a VRT once for each of its types."""
     pixels: dict[tuple[Raster, int], np.ndarray] = {}
-    for raster, dtype in dict.fromkeys((band.raster, band.header.dtype) for band in bands):
-        indexes = sorted({b.index for b in bands if (b.raster, b.header.dtype) == (raster, dtype)})
+
+    def read(one: Band) -> None:
+        raster, dtype = one.raster, one.header.dtype
+        indexes = sorted({b.index for b in bands if b.raster == raster and b.header.dtype == dtype})
         for index, plane in zip(indexes, raster.read(indexes, grid, box, step), strict=True):
             pixels[raster, index] = plane
+
+    files = {(band.raster, band.header.dtype): band for band in bands}
+    for_each(read, list(files.values()), at_once=are_remote(bands))
     return [pixels[band.raster, band.index] for band in bands]
+
+
+def are_remote(bands: Iterable[Band]) -> bool:
+    """Then each read is mostly a wait, and several files are best read at once."""
+    return any(is_remote(band.raster.url) for band in bands)
