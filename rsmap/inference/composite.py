@@ -20,6 +20,7 @@ from rsmap.inference.observation import RANKS
 from rsmap.inference.overview import Thumbnail, overview, overview_grid, thumbnail_of
 from rsmap.inference.pipeline import BlockSummary, Graph, Pipeline, ignoring_inputs, in_turn
 from rsmap.inference.scene_check import SceneCheck
+from rsmap.inference.sums import Sums
 from rsmap.inference.tally import Combined, Tally
 
 if TYPE_CHECKING:
@@ -43,8 +44,7 @@ class Composite(Pipeline):
 
     def __init__(self, job: CompositeJob) -> None:
         super().__init__(job)
-        self._last_added: dict[Index, int] = {}
-        """For each tile, the number of the last date in its sums."""
+        self._sums = Sums(job, self.tiles, self.store)
         self._done: list[BlockSummary] = []
         self._adding = threading.Lock()
         self._overview = overview_grid(self.grid, self.frame)
@@ -126,20 +126,11 @@ class Composite(Pipeline):
 
     def _add_tile(self, date: Pipeline, part: Box, box: Box, index: Index) -> Thumbnail:
         """`part` of the tile is within `box` of the date. Returns the date's ranks."""
-        number, last = len(self._done), self._last_added.get(index)
         observation = _warped(date.observed(box), date.grid.part(box), self.grid.part(part))
-        tally = Tally(*map(np.copy, self._tally(index)))
+        tally = Tally(*map(np.copy, self._sums.of(index)))
         ranks = self.job.compositor.add(tally, part.within(self.tiles[index]), observation)
-        if last != number:  # else it was added before the run was interrupted
-            self.stored(f"sums-{number}", index, lambda: tally)
-            self._last_added[index] = number
-            self.forget(f"sums-{last}", index)
+        self._sums.keep(index, tally, len(self._done))
         return thumbnail_of([ranks], part, self.frame)
-
-    def _tally(self, index: Index) -> Tally:
-        empty = partial(self.job.compositor.empty, self.tiles[index].shape, len(self.job.dates))
-        last = self._last_added.get(index)
-        return empty() if last is None else self.stored(f"sums-{last}", index, empty)
 
     def _combined(self, index: Index) -> Combined:
         return self.stored(
@@ -148,7 +139,7 @@ class Composite(Pipeline):
 
     def _in_aoi(self, index: Index) -> Tally:
         """Ground in the area of interest that no date reaches is nodata."""
-        tally, aoi = self._tally(index), self.job.aoi
+        tally, aoi = self._sums.of(index), self.job.aoi
         if aoi is None:
             return tally
         return tally._replace(ranks=tally.ranks.clip(RANKS[NODATA]) * aoi.cover(self.tiles[index]))

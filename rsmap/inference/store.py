@@ -52,7 +52,7 @@ class Store:
             if key in self._recent:
                 self._recent.move_to_end(key)
                 return self._recent[key]
-        value = self._from_disk(key, compute)
+        value = self.from_disk(key, compute)
         with self._lock:
             self._recent[key] = value
             self._sizes[key] = _bytes_in(value)
@@ -61,14 +61,13 @@ class Store:
         return value
 
     def forget(self, key: str) -> None:
-        with self._lock:
-            self._recent.pop(key, None)
-            self._sizes.pop(key, None)
+        """Of those from `from_disk`."""
         with self._own_files():
             for name in (key, f"{key}.lock"):
                 (self.folder / name).unlink(missing_ok=True)
 
-    def _from_disk[T](self, key: str, compute: Callable[[], T]) -> T:
+    def from_disk[T](self, key: str, compute: Callable[[], T]) -> T:
+        """As `get`, for a value that is not needed again soon."""
         path = self.folder / key
         if not path.exists():
             with self._own_files():

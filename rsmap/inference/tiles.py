@@ -114,6 +114,3 @@ class TiledMap(ABC):
 
     def stored(self, stage: str, index: Index, compute: Callable[[], Any]) -> Any:
         return self.store.get("{}-{}-{}".format(stage, *index), compute)
-
-    def forget(self, stage: str, index: Index) -> None:
-        self.store.forget("{}-{}-{}".format(stage, *index))

@@ -39,6 +39,7 @@ from rsmap.core.class_groups import Grouping
 from rsmap.core.errors import OptionError, SceneError
 from rsmap.core.legend import LandClass
 from rsmap.inference.observation import CLEAR, HAZY, SOIL
+from rsmap.inference.sums import HELD_BYTES
 from rsmap.inference.tally import Compositor
 
 NAMES = "trees", "grass", "crops", "bare", "snow_ice"
@@ -257,7 +258,9 @@ def test_a_batch_gives_the_same_composite(classify, batch, head, reclass):
     assert np.bincount(sown).argmax() == (2 if reclass else 3)
 
 
-def test_an_interrupted_run_counts_no_date_twice(classify, truth):
+@pytest.mark.parametrize("held", [0, HELD_BYTES])
+def test_an_interrupted_run_counts_no_date_twice(classify, truth, monkeypatch, held):
+    monkeypatch.setattr("rsmap.inference.sums.HELD_BYTES", held)
     seen = []
 
     def stop_once(_stage, done, _total):
@@ -274,6 +277,7 @@ def test_an_interrupted_run_counts_no_date_twice(classify, truth):
 def test_memory_and_temporary_files_do_not_grow_with_the_dates(
     classify, network, tmp_path, monkeypatch
 ):
+    monkeypatch.setattr("rsmap.inference.sums.HELD_BYTES", 0)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     dates = [write_scene(f"{number}.tif", landscape(448, 448)) for number in range(9)]
 
