@@ -59,6 +59,10 @@ class Composite(Pipeline):
     def labels(self, index: Index) -> Labels:
         return self._combined(index).labels
 
+    def clear_shares(self) -> np.ndarray:
+        """Over the overview, the per cent of the dates that count."""
+        return np.ceil(self._colours.dates * (100 / len(self.job.dates))).astype(np.uint8)
+
     def blocks_under(self, box: Box) -> list[Index]:
         return [ALL_DATES]
 

@@ -13,6 +13,7 @@ from rsmap.core.grid import Grid, Upright
 from rsmap.core.options import Options
 from rsmap.inference.job import Job, open_for_mapping, plan_job
 from rsmap.inference.tally import Compositor
+from rsmap.io.urls import file_name
 from rsmap.models.weights.file import Weights
 from rsmap.scene import Scene
 from rsmap.scene.aoi import Outline, read_aoi
@@ -44,6 +45,11 @@ class CompositeJob(Job):
         days = [date.scene.acquired for date in self.dates if date.scene.acquired]
         return (min(days), max(days)) if len(days) == len(self.dates) else None
 
+    @property
+    def period(self) -> str:
+        """Its span in words, or none if a date is not known."""
+        return " to ".join(dict.fromkeys(f"{day:%Y-%m-%d}" for day in self.span or ()))
+
     @cached_property
     def chip_counts(self) -> dict[Index, int]:
         return {ALL_DATES: sum(sum(date.chip_counts.values()) for date in self.dates)}
@@ -54,11 +60,10 @@ class CompositeJob(Job):
 
     def findings(self) -> list[Finding]:
         """What is the same for several dates is said once."""
-        span = " to ".join(dict.fromkeys(f"{day:%Y-%m-%d}" for day in self.span or ()))
         rules = ["the mean of the clear dates' probabilities"]
         rules += ["ground that is bare and green in turn is a crop"] * self.compositor.finds_crops
         rules += ["snow only where nothing else is seen"] * bool(self.compositor.snow)
-        count = f"{len(self.dates)}, {span}" if span else str(len(self.dates))
+        count = f"{len(self.dates)}, {self.period}" if self.period else str(len(self.dates))
         each = [found for date in self.dates for found in date.findings()]
         chips = [found.reason for found in each if found.topic == "chips"]
         topics = list(dict.fromkeys(found.topic for found in each))
@@ -91,9 +96,9 @@ def plan_dates(dates: Sequence[Found], options: Options) -> CompositeJob:
     if not (opened := [own for own in tried if not isinstance(own, ScalingError)]):
         raise errors[0]
     listed = [
-        Finding("date", date.products[0].name, "left out: its scaling is in doubt")
+        Finding("date", file_name(date.products[0].name), "left out: its scaling is in doubt")
         if isinstance(own, ScalingError)
-        else Finding("date", own[0].name, f"{own[0].acquired or 'undated'}"[:10])
+        else Finding("date", file_name(own[0].name), f"{own[0].acquired or 'undated'}"[:10])
         for date, own in zip(dates, tried, strict=True)
     ]
     warnings = [

@@ -11,6 +11,7 @@ from PIL import Image, ImageOps
 
 from rsmap.core.errors import OutputError
 from rsmap.core.version import VERSION
+from rsmap.inference.composite import Composite
 from rsmap.inference.pipeline import Pipeline, Summary
 from rsmap.inference.tiles import TiledMap
 from rsmap.io.publish import replacing
@@ -78,7 +79,8 @@ def report(pipeline: Pipeline, summary: Summary) -> str:
     image = Image.merge("RGB", [Image.fromarray(plane) for plane in summary.overview[:3]])
     if confidence.any() and not job.scene.is_rgb_image:  # clears the haze, for the eye alone
         image = ImageOps.autocontrast(image, (0.1, 0.5), mask=Image.fromarray(confidence > 0))
-    shown = _shown(pipeline, summary.hectares, summary.overview[3:], image)
+    shares = pipeline.clear_shares() * (confidence > 0) if isinstance(pipeline, Composite) else None
+    shown = _shown(pipeline, summary.hectares, summary.overview[3:], image, shares)
     return page("report.html", job=job, summary=summary, **shown)
 
 
@@ -92,7 +94,11 @@ def mosaic_report(
 
 
 def _shown(
-    tiled: TiledMap, hectares: np.ndarray, overview: np.ndarray, scene: Image.Image | None
+    tiled: TiledMap,
+    hectares: np.ndarray,
+    overview: np.ndarray,
+    scene: Image.Image | None,
+    clear_shares: np.ndarray | None = None,
 ) -> dict[str, Any]:
     """What map.html needs."""
     codes, confidence = overview
@@ -106,6 +112,8 @@ def _shown(
         Layer("landcover", "Land cover", map_url(codes, tiled.legend)),
         Layer("confidence", "Confidence", photo_url(with_palette(confidence, shades))),
     ]
+    if clear_shares is not None:
+        layers.append(Layer("count", "Dates used", photo_url(with_palette(clear_shares, shades))))
     views = [View(own.id, own.title, "scene" if scene else "landcover", own.id) for own in layers]
     if scene:
         layers.insert(0, Layer("scene", "Imagery", photo_url(scene)))

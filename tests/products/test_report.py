@@ -87,6 +87,21 @@ def test_the_swipe_moves_and_names_show_as_typed(page, classify, named):
     assert page.is_visible("#confidence")
 
 
+def test_a_composite_shows_its_dates_and_where_they_were_used(page, classify):
+    forest = np.full((200, 300), FOREST)
+    write_scene("private/20240501.tif", forest)
+    write_scene("private/20240701.tif", forest * (np.arange(300) < 75))
+    report = classify(sorted(Path("private").iterdir())).save()["report"]
+    page.goto(report.absolute().as_uri())
+    assert "from 2 dates, 2024-05-01 to 2024-07-01" in page.inner_text("body")
+    assert "20240701.tif" in page.inner_text("body")
+    assert "private/" not in report.read_text()
+    page.press("#swipe", "Home")
+    page.check("[value=count]")
+    assert page.is_visible("#scale")
+    assert (in_grey(page) > 150).mean() == pytest.approx(0.25, abs=0.04)
+
+
 def test_a_batchs_index_leads_to_each_report(page, batch, named):
     write_scene("in/a #1%.tif", landscape(60, 60))
     Path("in/b&c.tif").touch()
