@@ -53,7 +53,7 @@ def run(algorithm, values, cancel_at=None):
     try:
         results = processing.run(algorithm, values, handleAlgorithmResults, feedback, context)
     except QgsProcessingException as error:
-        return {"error": str(error)}
+        return {"error": str(error), "log": feedback.textLog()}
     return {
         "results": results,
         "layers": {layer.name(): legend_of(layer) for layer in project.mapLayers().values()},

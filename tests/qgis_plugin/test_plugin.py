@@ -168,7 +168,8 @@ def test_a_search_maps_what_the_canvas_shows_and_layers_may_be_dates(tmp_path, a
         catalogue.add(day, truth)
         write_scene(f"{name}.tif", truth)
     found = in_qgis(tmp_path, "place_and_dates", api.url)
-    assert "no canvas" in found["no_canvas"]["error"]
+    assert "error" in found["no_canvas"]
+    assert "no canvas" in found["no_canvas"]["log"]  # where QGIS puts a failure to prepare
     with rasterio.open(found["canvas"]["LANDCOVER"]) as landcover:
         assert list(landcover.bounds) == pytest.approx(found["shown"], abs=11)
     for results in (found["canvas"], found["dates"]["results"]):

@@ -24,6 +24,7 @@ from PIL import Image
 import rsmap
 from rsmap.core.errors import TrainingError
 from rsmap.models.factory import load_backbone
+from rsmap.models.fg_swin_kan import FgSwinKan
 from rsmap.models.scorer import load_scorer, untrained_network
 from rsmap.models.weights.backbones import pinned_backbone
 from rsmap.models.weights.file import read_weights, write_weights
@@ -149,7 +150,7 @@ def test_int8_ranges_are_stored_once_enough_chips_were_seen(data, monkeypatch):
 
 
 def test_lora_updates_are_stored_alone_and_merged_on_load(tmp_path):
-    info = weights_info(options={}, backbone=pinned_backbone(rsmap.models.FgSwinKan.backbone_repo))
+    info = weights_info(options={}, backbone=pinned_backbone(FgSwinKan.backbone_repo))
     network = untrained_network(info).eval()
     add_updates(network, load_backbone(network, info.backbone), rank=2)
     torch.manual_seed(0)
