@@ -36,11 +36,7 @@ def reader_for(
 ) -> Reader:
     """Other data is read as the training data was, except where it or the user says otherwise."""
     info, recipe = weights.info, recipe_of(weights)
-    if info.head == "pixel":
-        raise TrainingError(
-            f"{weights.path.stem} labels each pixel of a scene, and not whole images. To measure "
-            "it, make a map and use `rsmap assess`."
-        )
+    _check_head(weights)
     data = recipe.data if recipe else Data()
     if not is_own_data:
         own = read_image(paths[0])
@@ -59,7 +55,16 @@ def reader_for(
     return Reader(info.bands, info.scaling, data, info.resolution, size)
 
 
+def _check_head(weights: Weights) -> None:
+    if weights.info.head == "pixel":
+        raise TrainingError(
+            f"{weights.path.stem} labels each pixel of a scene, and not whole images. To measure "
+            "it, make a map and use `rsmap assess`."
+        )
+
+
 def held_out(data: Path, weights: Weights, split: SplitName, given: dict[str, Any]) -> HeldOut:
+    _check_head(weights)  # before any advice on splits, which could not help
     found, recipe = folders.find_folders(data), recipe_of(weights)
     own_folders = {land.name: land.folders for land in recipe.classes} if recipe else {}
     names = [(*own_folders.get(land.name, ()), land.name) for land in weights.info.classes]
