@@ -40,12 +40,15 @@ def peak(precision: str) -> float:
         side = 2 * SIDE if (device := choose_device("auto")) == "cpu" else 8 * SIDE
         matrix = torch.randn(side, side, dtype=DTYPES[precision], device=device)
         return 2 * side**3 * calls_a_second(lambda: (matrix @ matrix)[0, 0].item(), 2)
-    from rsmap.runtime.cpu import convert, ov
+    from rsmap.runtime.filling import int8_product
+    from rsmap.runtime.intel import ops, ov
 
     ranges = torch.tensor([[-4.0], [4.0]]).expand(2, SIDE)
-    layers = [FixedProduct(torch.nn.Linear(SIDE, SIDE), ranges) for _ in range(4)]
     tokens = torch.randn(1, SIDE // 4, SIDE)
-    model = convert(torch.nn.Sequential(*layers), tokens)
+    x = start = ops.parameter(list(tokens.shape), np.float32)
+    for _ in range(4):
+        x = int8_product(FixedProduct(torch.nn.Linear(SIDE, SIDE), ranges), x)
+    model = ov.Model(x, [start])
     queue = ov.AsyncInferQueue(ov.compile_model(model, "CPU", {"PERFORMANCE_HINT": "THROUGHPUT"}))
     return 2 * SIDE**3 * calls_a_second(lambda: queue.start_async(tokens.numpy()), 2)
 

@@ -135,13 +135,13 @@ def rgb_weights(path, **changes):
     return colour_weights(path, scaling=Scaling(mean=(0, 0, 0), std=(1, 1, 1)), **changes)
 
 
-def random_weights(path, **changes):
+def random_weights(path, seed=0, **changes):
     """A real, tiny network in which every layer does something."""
     import torch
 
     from rsmap.models.scorer import untrained_network
 
-    torch.manual_seed(0)
+    torch.manual_seed(seed)
     info = weights_info(**changes)
     network = untrained_network(info)
     for parameter in network.parameters():

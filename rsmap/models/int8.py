@@ -1,4 +1,4 @@
-"""Matrix products in 8 bits, written so that OpenVINO runs them on its integer kernels."""
+"""Matrix products in 8 bits: their numbers, and in torch the error that training measures."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,9 +15,6 @@ HEADROOM = 1.15
 EVENNESS = 0.4
 """0 gives each channel a step of its own range, which coarsens the matrix; 1 gives all the same."""
 NARROWEST = 32
-GELU_REACH = 3.8
-GELU_TERMS = 1.5104578, -3.5150015, 6.7801241, -8.8553784, 7.3212078, -3.4382792, 0.6968694
-"""Odd powers of x / GELU_REACH that make the normal distribution's function, less a half."""
 
 
 def is_product(layer: nn.Module) -> bool:
@@ -28,7 +25,7 @@ def is_product(layer: nn.Module) -> bool:
     return min(inputs, outputs) >= NARROWEST and inputs % 2 == 0
 
 
-class _Product(nn.Module):
+class Product(nn.Module):
     """A layer with its matrix rounded, for inputs that are counted in a `step` for each channel."""
 
     per_step: Tensor
@@ -39,7 +36,10 @@ class _Product(nn.Module):
     def __init__(self, layer: Any, step: Tensor) -> None:
         super().__init__()
         self.takes_maps = isinstance(layer, nn.Conv2d)
-        self.stride, self.padding = getattr(layer, "stride", 1), getattr(layer, "padding", (0, 0))
+        self.stride, self.padding = (
+            getattr(layer, "stride", (1, 1)),
+            getattr(layer, "padding", (0, 0)),
+        )
         weight = layer.weight.detach()
         weight = (weight if self.takes_maps else weight[..., None, None]) * step[:, None, None]
         # Without VNNI a CPU adds the products of neighbouring channels in 16 bits. No pair may
@@ -65,13 +65,10 @@ class _Product(nn.Module):
         weight = self.matrix.float() * self.unit
         if self.takes_maps:
             return nn.functional.conv2d(levels, weight, bias, self.stride)
-        # On AVX2 an integer convolution is twice as fast as an integer linear layer.
-        row = levels.reshape(1, 1, -1, levels.shape[-1]).permute(0, 3, 1, 2)
-        row = nn.functional.conv2d(row, weight, bias)
-        return row.permute(0, 2, 3, 1).reshape(*levels.shape[:-1], -1)
+        return nn.functional.linear(levels, weight[..., 0, 0], bias)
 
 
-class FixedProduct(_Product):
+class FixedProduct(Product):
     """`ranges` holds the lowest and the highest value of each input channel."""
 
     zero: Tensor
@@ -92,7 +89,7 @@ class FixedProduct(_Product):
         return self._multiply(x * self.per_step + self.zero, self.bias)
 
 
-class TokenProduct(_Product):
+class TokenProduct(Product):
     """A linear layer that spreads each token over all the levels: less error, and no clipping.
 
     `spreads` holds the width of each input channel's range, and its mean.
@@ -117,30 +114,17 @@ class TokenProduct(_Product):
         return self._multiply(levels) * level + (lowest * self.per_lowest + self.bias)
 
 
-class PolynomialGelu(nn.Module):
-    """Within 0.0003 of GELU, and quicker than its error function."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        inside = (x * (1 / GELU_REACH)).clamp(-1, 1)
-        square = inside * inside
-        series = square * GELU_TERMS[-1]
-        for term in GELU_TERMS[-2:0:-1]:
-            series = (series + term) * square
-        return x * ((series + GELU_TERMS[0]) * inside + 0.5)
-
-
 PRODUCTS = {RANGES: FixedProduct, SPREADS: TokenProduct}
 
 
-def quantise(network: nn.Module, tensors: Mapping[str, np.ndarray]) -> None:
-    """Replace, in place, each layer that has ranges or spreads, and every GELU."""
+def products_of(network: nn.Module, tensors: Mapping[str, np.ndarray]) -> dict[str, Product]:
+    """For each layer that has ranges or spreads, by its name."""
+    products = {}
     for name, own in tensors.items():
         kind, colon, layer = name.partition(":")
-        product = PRODUCTS[kind + colon](network.get_submodule(layer), torch.from_numpy(own))
-        network.set_submodule(layer, product)
-    for name, module in list(network.named_modules()):
-        if isinstance(module, nn.GELU):
-            network.set_submodule(name, PolynomialGelu())
+        make = PRODUCTS[kind + colon]
+        products[layer] = make(network.get_submodule(layer), torch.from_numpy(own))
+    return products
 
 
 def _shares(sizes: Tensor) -> Tensor:

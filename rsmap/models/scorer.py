@@ -20,6 +20,8 @@ MOST_LOG_ODDS = 30
 class ChipScorer(nn.Module):
     """Chips of whole levels in, probabilities (batch, cells, cells, outputs) out."""
 
+    temperature: Tensor
+
     def __init__(self, network: Any, info: WeightsInfo) -> None:
         super().__init__()
         self.standardise: nn.Module = (
@@ -28,7 +30,7 @@ class ChipScorer(nn.Module):
             else StandardiseReflectance(len(info.bands))
         )
         self.network = network
-        self.temperature = info.temperature
+        self.register_buffer("temperature", torch.tensor(info.temperature), persistent=False)
 
     @property
     def device(self) -> torch.device:
@@ -75,6 +77,11 @@ def untrained_network(info: WeightsInfo) -> Classifier | Segmenter:
     return with_linear_probe(network, info) if isinstance(network, Classifier) else network
 
 
+def scorer_of(network: nn.Module, info: WeightsInfo) -> ChipScorer:
+    kind = PixelScorer if info.head == "pixel" else ChipScorer
+    return kind(network, info).eval().requires_grad_(False)
+
+
 def load_scorer(weights: Weights) -> ChipScorer:
     """Build the trained network: its hub backbone, the file's tensors, and LoRA updates merged."""
     network = untrained_network(weights.info)
@@ -94,5 +101,4 @@ def load_scorer(weights: Weights) -> ChipScorer:
             f"tensors are missing or wrong, such as {misfits[0]}. Make it again with `rsmap train`."
         )
     network.load_state_dict(tensors, strict=False)
-    kind = PixelScorer if weights.info.head == "pixel" else ChipScorer
-    return kind(network, weights.info).eval().requires_grad_(False)
+    return scorer_of(network, weights.info)

@@ -2,7 +2,7 @@
 
 import logging
 import zlib
-from collections.abc import Callable
+from collections.abc import Buffer, Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -19,26 +19,29 @@ MOST_KEPT = 12
 CHECKSUM_BYTES = 4
 
 
-def cached[T](name: str, make: Callable[[], memoryview], load: Callable[[np.ndarray], T]) -> T:
+def cached[T](
+    name: str, make: Callable[[], tuple[T, Buffer]], load: Callable[[np.ndarray], T]
+) -> T:
     """Load the bytes that are kept under a name.
 
-    They are made if they are missing or damaged, or if `load` refuses them with a RuntimeError.
+    If they are missing or damaged, or if `load` refuses them with a RuntimeError, `make` gives the
+    value and its bytes.
     """
-    path = cache_folder() / f"{name}.blob"
+    path = cache_folder() / name
     with ExitStack() as stack:
         with suppress(OSError):  # keeping them then fails too, and says why
             path.parent.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(FileLock(path.with_name("lock")))
+            stack.enter_context(FileLock(path.with_name("lock"), is_singleton=True))
         with suppress(OSError, RuntimeError):
             content, checksum = np.split(np.fromfile(path, np.uint8), [-CHECKSUM_BYTES])
             if content.size and checksum.tobytes() == _checksum(content):
                 return load(content)
-        content = np.frombuffer(make(), np.uint8)
+        value, made = make()
         try:
-            _keep(content, path)
+            _keep(np.frombuffer(made, np.uint8), path)
         except (OSError, OutputError) as error:
             log.warning("Cannot keep the compiled network, so set RSMAP_CACHE. %s", error)
-        return load(content)
+        return value
 
 
 def _checksum(content: np.ndarray) -> bytes:
@@ -46,9 +49,9 @@ def _checksum(content: np.ndarray) -> bytes:
 
 
 def _keep(content: np.ndarray, path: Path) -> None:
-    """The oldest are dropped: each is as large as its network."""
+    """The oldest of its kind are dropped: each may be as large as its network."""
     with replacing(path) as temporary, temporary.open("wb") as file:
         file.writelines([content.data, _checksum(content)])
-    saved = path.parent.glob(f"*-{'[0-9a-f]' * 24}.blob")
+    saved = path.parent.glob(f"*-{'[0-9a-f]' * 24}{path.suffix}")
     for old in sorted(saved, key=lambda file: file.stat().st_mtime)[:-MOST_KEPT]:
         old.unlink()

@@ -3,7 +3,6 @@
 import hashlib
 import logging
 import platform
-import sys
 from collections import deque
 from pathlib import Path
 from typing import Any
@@ -15,12 +14,7 @@ from rsmap.core.choices import Precision
 from rsmap.core.errors import OptionError
 from rsmap.models.weights.file import Weights
 from rsmap.runtime.cache import cached
-
-# OpenVINO reports its use to Intel unless this module fails to import. No setting of the user's
-# is touched.
-sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
-
-import openvino as ov  # noqa: E402
+from rsmap.runtime.intel import ov
 
 log = logging.getLogger(__name__)
 
@@ -44,9 +38,9 @@ class CompiledBackend:
             "ENABLE_CPU_PINNING": False,
         }
 
-        def make() -> memoryview:
-            compiled = core.compile_model(_converted(weights, precision), "CPU", settings)
-            return compiled.export_model().getbuffer()
+        def make() -> tuple[Any, memoryview]:
+            compiled = core.compile_model(_filled(weights, precision), "CPU", settings)
+            return compiled, compiled.export_model().getbuffer()
 
         def load(blob: np.ndarray) -> Any:
             self._blob = blob  # the model reads its matrices from these bytes
@@ -99,27 +93,13 @@ def _fingerprint(weights: Weights, precision: Precision, processor: str) -> str:
     """Changes with all that the compiled network depends on, the code of the networks too."""
     digest = hashlib.sha256(f"{weights.sha256} {precision} {processor} {ov.__version__}".encode())
     here = Path(__file__)
-    for source in [here, *sorted((here.parents[1] / "models").rglob("*.py"))]:
+    for source in sorted([*here.parent.glob("*.py"), *(here.parents[1] / "models").rglob("*.py")]):
         digest.update(source.read_bytes())
-    return f"{weights.info.model}-{digest.hexdigest()[:24]}"
+    return f"{weights.info.model}-{digest.hexdigest()[:24]}.blob"
 
 
-def _converted(weights: Weights, precision: Precision) -> Any:
+def _filled(weights: Weights, precision: Precision) -> Any:
     log.info("Compiling %s for this CPU. Later runs skip this.", weights.info.model)
-    import torch
+    from rsmap.runtime.filling import filled_graph  # which imports torch
 
-    from rsmap.models.int8 import quantise
-    from rsmap.models.scorer import load_scorer
-
-    example = torch.from_numpy(weights.info.blank_chips(1))
-    scorer = load_scorer(weights)
-    if precision == "int8":
-        quantise(scorer.network, weights.int8_tensors())
-    return convert(scorer, example)
-
-
-def convert(module: Any, example: Any) -> Any:
-    """For this shape alone. OpenVINO would leave every size open, and fuse far fewer kernels."""
-    import torch
-
-    return ov.convert_model(torch.export.export(module, (example,)), input=list(example.shape))
+    return filled_graph(weights, precision == "int8")

@@ -58,12 +58,18 @@ def test_scores_do_not_depend_on_workers_or_on_who_else_is_scoring(tiny, chips):
     assert np.array_equal(np.concatenate(parts), alone)
 
 
+def test_a_first_run_gives_the_scores_of_later_ones(tiny, chips, tmp_path, monkeypatch):
+    monkeypatch.setenv("RSMAP_CACHE", str(tmp_path))
+    first, later = (CompiledBackend(tiny, "auto", 1).score(chips) for _ in range(2))
+    assert np.array_equal(first, later)
+
+
 def test_a_damaged_cache_is_made_again(tiny, chips, reference, tmp_path, monkeypatch):
     monkeypatch.setenv("RSMAP_CACHE", str(tmp_path))
     CompiledBackend(tiny, "fp32", 1)
     next(tmp_path.glob("*.blob")).write_bytes(b"cut short")
     np.testing.assert_allclose(CompiledBackend(tiny, "fp32", 1).score(chips), reference, atol=1e-4)
-    monkeypatch.setattr(cpu, "_converted", None)
+    monkeypatch.setattr(cpu, "_filled", None)
     assert CompiledBackend(tiny, "fp32", 1).description == "OpenVINO fp32 on the CPU"
 
 
@@ -71,8 +77,8 @@ def test_a_whole_file_that_openvino_refuses_is_made_again(
     tiny, chips, reference, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("RSMAP_CACHE", str(tmp_path))
-    monkeypatch.setattr(cpu, "_fingerprint", lambda *_: "tiny")
-    cached("tiny", lambda: memoryview(bytes(1000)), len)
+    monkeypatch.setattr(cpu, "_fingerprint", lambda *_: "tiny.blob")
+    cached("tiny.blob", lambda: (None, bytes(1000)), len)
     np.testing.assert_allclose(CompiledBackend(tiny, "fp32", 1).score(chips), reference, atol=1e-4)
     assert (tmp_path / "tiny.blob").stat().st_size > 10_000
 
@@ -87,6 +93,7 @@ def test_the_first_run_says_that_it_compiles_and_prints_no_librarys_noise(tiny, 
         ).stderr.splitlines()
         for name in ("first", "second")
     )
+    first.remove("Exporting a network of this shape, which is done once.")
     first.remove("Compiling fg_swin_kan for this CPU. Later runs skip this.")
     assert len(first) == len(second)
 

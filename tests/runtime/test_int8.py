@@ -1,4 +1,5 @@
 import platform
+from functools import partial
 
 import numpy as np
 import pytest
@@ -6,10 +7,12 @@ import torch
 from helpers import TINY_NETWORK, landscape_chips, random_weights
 from torch import nn
 
-from rsmap.models.int8 import FixedProduct, PolynomialGelu, TokenProduct, quantise
+from rsmap.models.int8 import FixedProduct, TokenProduct, products_of
 from rsmap.models.scorer import load_scorer
 from rsmap.models.weights.file import read_weights, write_weights
-from rsmap.runtime.cpu import CompiledBackend, convert, ov
+from rsmap.runtime.cpu import CompiledBackend
+from rsmap.runtime.filling import filled_graph, int8_product, polynomial_gelu
+from rsmap.runtime.intel import ops, ov
 from rsmap.training.int8_layers import TRIAL_CHIPS, int8_tensors
 
 LAYERS = {
@@ -29,9 +32,16 @@ def plain(tmp_path_factory):
     return read_weights(random_weights(path, options=TINY_NETWORK | {"width": 32}))
 
 
-def compiled(layer, x):
-    model = convert(layer, x)
-    return ov.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(x.numpy())[0]
+FP32 = {"INFERENCE_PRECISION_HINT": "f32"}
+
+
+def run(operations, x):
+    start = ops.parameter(list(x.shape), np.float32)
+    return ov.compile_model(ov.Model(operations(start), [start]), "CPU", FP32)(x.numpy())[0]
+
+
+def compiled(product, x):
+    return run(partial(int8_product, product), x)
 
 
 @pytest.mark.parametrize("kind", LAYERS)
@@ -47,17 +57,17 @@ def test_a_product_is_close_though_its_channels_differ_a_hundredfold(kind):
 
 
 @pytest.mark.skipif(platform.machine().lower() not in ("x86_64", "amd64"), reason="not x86")
-@torch.no_grad()
-def test_a_product_is_compiled_for_one_shape_and_runs_on_an_integer_kernel():
-    product = TokenProduct(nn.Linear(32, 48), torch.ones(2, 32))
-    model = convert(product, torch.zeros(1, 9, 32))
-    assert not model.is_dynamic()
-    graph = ov.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"}).get_runtime_model()
-    kernels = [
-        tuple(node.rt_info[key].astype(str) for key in ("layerType", "runtimePrecision"))
-        for node in graph.get_ops()
-    ]
-    assert ("Convolution", "u8") in kernels
+def test_whichever_layers_a_file_chooses_run_on_integer_kernels(plain, chips, tmp_path):
+    found = int8_tensors(load_scorer(plain), chips, 1e9)
+    for count in (3, len(found)):
+        write_weights(tmp_path / "w", plain.info, plain.tensors() | dict([*found.items()][:count]))
+        model = filled_graph(read_weights(tmp_path / "w"), in_int8=True)
+        assert not model.is_dynamic()
+        kernels = [
+            tuple(node.rt_info[key].astype(str) for key in ("layerType", "runtimePrecision"))
+            for node in ov.compile_model(model, "CPU", FP32).get_runtime_model().get_ops()
+        ]
+        assert kernels.count(("Convolution", "u8")) == count
 
 
 @torch.no_grad()
@@ -82,7 +92,7 @@ def test_a_token_product_is_as_close_for_tokens_far_outside_what_was_measured():
 
 def test_the_quick_gelu_is_close_however_large_its_input():
     x = torch.cat([torch.linspace(-8, 8, 1601), torch.tensor([-300.0, 300])])
-    np.testing.assert_allclose(PolynomialGelu()(x), nn.GELU()(x), atol=3e-4)
+    np.testing.assert_allclose(run(polynomial_gelu, x), nn.GELU()(x), atol=3e-4)
 
 
 def test_the_layers_that_are_chosen_spend_the_allowed_error(plain, chips):
@@ -91,7 +101,8 @@ def test_the_layers_that_are_chosen_spend_the_allowed_error(plain, chips):
 
     def error_with(allowed):
         chosen = int8_tensors(scorer := load_scorer(plain), chips, allowed)
-        quantise(scorer.network, chosen)
+        for name, product in products_of(scorer.network, chosen).items():
+            scorer.network.set_submodule(name, product)
         best, second = (odds(scorer) - exact).gather(1, exact.topk(2, 1).indices).unbind(1)
         return len(chosen), (best - second).square().mean().sqrt().item()
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import conv2d, interpolate, pad
 
-from rsmap.runtime.cpu import ov
+from rsmap.runtime.intel import ov
 from rsmap.training.segmentation.imagery import BANDS, STORED_BANDS
 
 # The published input scaling: the offset and spread of each band's logarithm.

@@ -37,7 +37,8 @@ class Gsfe(nn.Module):
 
     def edge_kernel(self) -> Tensor:
         """Each channel's x and y gradient, then the first layer of `edges`, as one convolution."""
-        mix = self.edges.get_parameter("0.weight").unflatten(1, (-1, 2))
+        first: Any = self.edges[0]
+        mix = first.weight.unflatten(1, (-1, 2))
         return (mix * self.sobel).sum(2)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -45,8 +46,9 @@ class Gsfe(nn.Module):
         convs: Any = self.scales
         kernels = [pad(conv.weight, [2 - conv.padding[0]] * 4) for conv in convs]
         scales = conv2d(x, torch.cat(kernels), torch.cat([conv.bias for conv in convs]), padding=2)
-        edges = conv2d(x, self.edge_kernel(), self.edges.get_parameter("0.bias"), padding=1)
-        for layer in list(self.edges)[1:]:
+        layers: Any = list(self.edges)
+        edges = conv2d(x, self.edge_kernel(), layers[0].bias, padding=1)
+        for layer in layers[1:]:
             edges = layer(edges)
         features = torch.cat([scales, edges], dim=1)
         return x + self.fuse(self.weighting(features) * features)
