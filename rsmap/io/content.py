@@ -4,11 +4,13 @@ import hashlib
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from itertools import chain
 from pathlib import Path
 from xml.etree import ElementTree
 
 from rsmap.io.sections import without_sections
 
+ROWS_AT_ONCE = 64
 STATISTICS_TAGS = {
     *("PAMDataset", "PAMRasterBand", "Metadata", "Histograms", "HistItem", "HistMin", "HistMax"),
     *("BucketCount", "IncludeOutOfRange", "Approximate", "HistCounts"),
@@ -53,8 +55,9 @@ def _rows(path: Path) -> Iterator[bytes]:
         for (table,) in database.execute(query).fetchall():
             rows = database.execute('SELECT * FROM "{}"'.format(table.replace('"', '""')))
             yield repr([table, *(column[0] for column in rows.description)]).encode()
-            for row in rows:
-                yield from (v if isinstance(v, bytes) else f"{v!r},".encode() for v in row)
+            while some := rows.fetchmany(ROWS_AT_ONCE):
+                cells = chain.from_iterable(some)
+                yield b"".join([v if type(v) is bytes else f"{v!r},".encode() for v in cells])
 
 
 def _page(path: Path) -> Iterator[bytes]:

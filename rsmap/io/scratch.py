@@ -19,6 +19,9 @@ LOCK, HOST = ".rsmap-lock", ".rsmap-host"
 """The system frees the lock however a run ends. The host's name is written once it is held."""
 IDLE_SECONDS = 24 * 3600
 
+_own: set[str] = set()
+"""The names of the folders that this process holds."""
+
 
 @contextmanager
 def staging_folder(folder: Path) -> Iterator[Path]:
@@ -49,6 +52,8 @@ def _held(parent: Path, prefix: str, mode: int) -> Iterator[Path]:
     folder = parent / f"{prefix}{secrets.token_hex(8)}"
     folder.mkdir(mode)
     with ExitStack() as stack:
+        _own.add(folder.name)
+        stack.callback(_own.discard, folder.name)
         stack.callback(shutil.rmtree, folder.absolute(), ignore_errors=True)
         with suppress(OSError, NotImplementedError):  # some network drives have no locks
             stack.enter_context(FileLock(folder / LOCK, timeout=1, thread_local=False))
@@ -61,7 +66,7 @@ def _clear_abandoned(parent: Path) -> None:
         for entry in entries:
             with suppress(OSError, ValueError, NotImplementedError):
                 is_ours = NAME.fullmatch(entry.name) and entry.is_dir(follow_symlinks=False)
-                if is_ours and _is_abandoned(Path(entry)):
+                if is_ours and entry.name not in _own and _is_abandoned(Path(entry)):
                     shutil.rmtree(entry)
 
 

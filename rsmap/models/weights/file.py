@@ -41,7 +41,7 @@ class Weights:
 
     def tensors(self) -> dict[str, np.ndarray]:
         """The network's own."""
-        return self._read(lambda name: not name.startswith(NOT_OF_THE_NETWORK))
+        return _read(self.path, lambda name: not name.startswith(NOT_OF_THE_NETWORK))
 
     @cached_property
     def spectral_head(self) -> dict[str, np.ndarray]:
@@ -60,7 +60,7 @@ class Weights:
         return self._under(ENVELOPE).get("", fallback)
 
     def int8_tensors(self) -> dict[str, np.ndarray]:
-        return self._read(lambda name: name.startswith((RANGES, SPREADS)))
+        return _read(self.path, lambda name: name.startswith((RANGES, SPREADS)))
 
     def seen_digests(self) -> set[int]:
         return self.digests("train") | self.digests("validation") | self.digests("earlier")
@@ -72,17 +72,24 @@ class Weights:
         return set(recorded[""].tolist()) if recorded else set()
 
     def _under(self, prefix: str) -> dict[str, np.ndarray]:
-        found = self._read(lambda name: name.startswith(prefix))
-        return {name.removeprefix(prefix): array for name, array in found.items()}
+        return dict(_tensors_under(self.path, prefix, self.sha256))
 
-    def _read(self, wanted: Callable[[str], bool]) -> dict[str, np.ndarray]:
-        with safe_open(self.path, "numpy") as file:
-            stored = {name: _whole(file.get_tensor(name)) for name in filter(wanted, file.keys())}
-        return {
-            name: array * stored[name + INT8_SCALE] if name + INT8_SCALE in stored else array
-            for name, array in stored.items()
-            if not name.endswith(INT8_SCALE)
-        }
+
+@lru_cache(16)
+def _tensors_under(path: Path, prefix: str, _sha256: str) -> dict[str, np.ndarray]:
+    """Every scene of an archive asks for the same ones."""
+    found = _read(path, lambda name: name.startswith(prefix))
+    return {name.removeprefix(prefix): array for name, array in found.items()}
+
+
+def _read(path: Path, wanted: Callable[[str], bool]) -> dict[str, np.ndarray]:
+    with safe_open(path, "numpy") as file:
+        stored = {name: _whole(file.get_tensor(name)) for name in filter(wanted, file.keys())}
+    return {
+        name: array * stored[name + INT8_SCALE] if name + INT8_SCALE in stored else array
+        for name, array in stored.items()
+        if not name.endswith(INT8_SCALE)
+    }
 
 
 def _metadata(path: Path) -> dict[str, Any]:
