@@ -23,6 +23,8 @@ class Run(NamedTuple):
     seconds: float
     gigabytes: float
     printed: str
+    cpu: float
+    """Seconds of processor time, which other work on the machine hardly changes."""
 
 
 def script(name: str) -> tuple[Any, ...]:
@@ -31,7 +33,7 @@ def script(name: str) -> tuple[Any, ...]:
 
 
 def measure(*command: Any) -> Run:
-    """The wall time and peak resident memory of a command, on Linux or macOS."""
+    """The time and peak resident memory of a command, on Linux or macOS."""
     with tempfile.TemporaryFile() as printed, tempfile.TemporaryFile() as notes:
         start = time.perf_counter()
         process = subprocess.Popen(list(map(str, command)), stdout=printed, stderr=notes)
@@ -42,7 +44,7 @@ def measure(*command: Any) -> Run:
         if status:
             sys.exit(notes.read().decode())
         peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        return Run(seconds, peak / 1e9, printed.read().decode())
+        return Run(seconds, peak / 1e9, printed.read().decode(), usage.ru_utime + usage.ru_stime)
 
 
 def mirrored_scene(path: Path, side: int, filled: int | None = None, **layout: Any) -> Path:

@@ -11,7 +11,8 @@ import numpy as np
 from dask.system import CPU_COUNT
 
 from rsmap.core.choices import Precision
-from rsmap.core.errors import OptionError
+from rsmap.core.errors import OptionError, WeightsError
+from rsmap.io.content import sha256_of
 from rsmap.models.weights.file import Weights
 from rsmap.runtime.cache import cached
 from rsmap.runtime.intel import ov
@@ -102,4 +103,7 @@ def _filled(weights: Weights, precision: Precision) -> Any:
     log.info("Compiling %s for this CPU. Later runs skip this.", weights.info.model)
     from rsmap.runtime.filling import filled_graph  # which imports torch
 
-    return filled_graph(weights, precision == "int8")
+    model = filled_graph(weights, precision == "int8")
+    if sha256_of(weights.path) != weights.sha256:  # its numbers would be kept as the earlier file's
+        raise WeightsError(f"{weights.path} was replaced while rsmap was using it. Start again.")
+    return model

@@ -1,7 +1,7 @@
 """A network's operations as an OpenVINO graph that holds none of its numbers.
 
-Exporting one from torch takes longer than all the rest of a first run. So those of the shipped
-networks come with rsmap, any other is exported once, and each serves all weights of its shape.
+Exporting one from torch takes longer than all the rest of a first run. So those of the default
+network come with rsmap, any other is exported once, and each serves all weights of its shape.
 """
 
 import ast

@@ -3,11 +3,10 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import get_args
 
 import torch
 
-from rsmap.core.choices import DEFAULT_MODEL, ModelName
+from rsmap.core.choices import DEFAULT_MODEL
 from rsmap.models.scorer import scorer_of, untrained_network
 from rsmap.models.weights.info import FromLabels, WeightsInfo
 from rsmap.models.weights.registry import shipped_weights
@@ -24,14 +23,13 @@ def wanted_graphs() -> dict[Path, WeightsInfo]:
 
 
 def _common_weights() -> Iterator[WeightsInfo]:
-    """The shipped ones, and what `train --labels` makes of the default network."""
-    for model in get_args(ModelName):
-        for weights in shipped_weights(model).values():
-            yield (info := weights.info)
-            if model == DEFAULT_MODEL and info.head == "dense":
-                labels = FromLabels(colours=info.scaling, start_outputs=info.outputs, pixel_size=1)
-                scaling = info.scaling.model_copy(update={"smooth_chroma": False})
-                yield info.model_copy(update={"from_labels": labels, "scaling": scaling})
+    """The default network's, and what `train --labels` makes of them."""
+    for weights in shipped_weights(DEFAULT_MODEL).values():
+        yield (info := weights.info)
+        if info.head == "dense":
+            labels = FromLabels(colours=info.scaling, start_outputs=info.outputs, pixel_size=1)
+            scaling = info.scaling.model_copy(update={"smooth_chroma": False})
+            yield info.model_copy(update={"from_labels": labels, "scaling": scaling})
 
 
 if __name__ == "__main__":

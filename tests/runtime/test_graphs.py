@@ -7,6 +7,7 @@ import pytest
 import torch
 from helpers import CLASSES, PIXEL_HEAD, random_weights, weights_info
 
+from rsmap.core.errors import WeightsError
 from rsmap.core.legend import LandClass
 from rsmap.core.scaling import Scaling
 from rsmap.models.scorer import load_scorer
@@ -56,6 +57,15 @@ def test_other_numbers_and_classes_need_no_export_and_give_their_own_scores(kind
             read_weights(random_weights(Path(name), options=SMALLEST, **changes))
         )
         monkeypatch.setattr(torch.export, "export", None)
+
+
+def test_a_file_that_is_replaced_is_not_compiled_under_the_earlier_ones_name():
+    earlier = read_weights(random_weights(Path("w"), options=SMALLEST, temperature=2))
+    random_weights(Path("w"), seed=1, options=SMALLEST, temperature=2)
+    with pytest.raises(WeightsError, match="was replaced"):
+        CompiledBackend(earlier, "fp32", 1)
+    random_weights(Path("w"), options=SMALLEST, temperature=2)
+    assert_scores_are_torchs(earlier)
 
 
 @pytest.mark.parametrize(
