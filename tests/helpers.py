@@ -325,5 +325,23 @@ def shifted(scenes, pixels=150):
     return CORNER @ Affine.translation(scenes * pixels, 0)
 
 
+def assert_same_results(one, other):
+    """Of two batches."""
+    import geopandas
+
+    files = [
+        {p.relative_to(root) for p in Path(root).rglob("*") if p.is_file()} for root in (one, other)
+    ]
+    assert files[0] == files[1]
+    for name in files[0]:
+        if name.suffix == ".tif":
+            assert np.array_equal(read(one / name), read(other / name))
+        elif name.suffix == ".gpkg":
+            tables = (geopandas.read_file(root / name, layer="landcover") for root in (one, other))
+            assert next(tables).to_wkb().equals(next(tables).to_wkb())
+        elif name.name.endswith(("areas.csv", "catalog.json", ".vrt", ".png")):
+            assert (one / name).read_bytes() == (other / name).read_bytes()
+
+
 def statuses(archive):
     return [row.status for row in archive.rows]

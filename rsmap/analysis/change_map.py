@@ -191,12 +191,12 @@ class Patches(TiledMap):
         return super().stored(f"{stage}-{self.pairs[-1]}", index, compute)
 
     def _large(self, index: Index) -> np.ndarray:
-        tile, own = self.tiles[index], self._unsieved(index)
-        if self._min_pixels <= 1 or not own.any():
+        tile, own = self.tiles[index], self.unsieved(index)
+        if self.min_pixels <= 1 or not own.any():
             return own
-        box = tile.grow(min(self._min_pixels + 1, HALOS[-1])).clip(self.grid.box)
-        codes = self.window(super().codes if len(self.pairs) > 2 else self._unsieved, box)
+        box = tile.grow(min(self.min_pixels + 1, HALOS[-1])).clip(self.grid.box)
+        codes = self.window(super().codes if len(self.pairs) > 2 else self.unsieved, box)
         runs = Runs.of(codes)
         regions = runs.regions(Joints.of(np.pad(codes, 1)))
-        is_large = np.bincount(regions, runs.lengths) >= self._min_pixels
+        is_large = np.bincount(regions, runs.lengths) >= self.min_pixels
         return runs.paint(runs.codes * is_large[regions])[tile.within(box)].copy()

@@ -3,12 +3,12 @@
 import json
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from functools import partial
+from contextlib import ExitStack, suppress
+from functools import cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rsmap.archive import results
 from rsmap.archive.destination import STATE, Destination, destination_at
@@ -27,7 +27,11 @@ from rsmap.archive.withdrawal import Listings
 from rsmap.core.choices import PolygonFormat, Progress, check_choice
 from rsmap.core.errors import OptionError, OutputError, RsmapError
 from rsmap.core.options import Options
+from rsmap.inference.pipeline import cluster_for
 from rsmap.io.publish import input_files
+
+if TYPE_CHECKING:
+    from rsmap.inference.cluster import Cluster
 
 log = logging.getLogger(__name__)
 
@@ -90,9 +94,12 @@ def _batch(
         listings = partial(Listings, destination, sources, filters, entries)
         if dry_run:
             return _dry_run(destination, entries, settings, listings())
-        with destination.locked():
+        with destination.locked(), ExitStack() as stack:
             inputs = input_files(sources, *map(options.get, ("aoi", "mask", "weights", "reclass")))
-            return _run(destination, entries, settings, listings(), merge, progress, inputs)
+            connect = cache(lambda: stack.enter_context(cluster_for(settings.options, True)))
+            return _run(
+                destination, entries, settings, listings(), merge, progress, inputs, connect
+            )
 
 
 def _run(
@@ -103,6 +110,7 @@ def _run(
     merge: bool,
     progress: Progress,
     inputs: Sequence[Path],
+    connect: Callable[[], Cluster | None],
 ) -> Archive:
     failed_before = _failed_before(destination)
     _write_failed(destination, failed_before)  # which also marks the folder as a batch's
@@ -115,11 +123,8 @@ def _run(
     results.check_inputs_stay(destination, replaced, inputs)
     log.info("Scenes: %s, of which %s to map.", f"{len(entries):,}", f"{len(tasks):,}")
     if tasks:
-        from rsmap.inference.cluster import connected
-
-        with connected(settings.options) as cluster:
-            mapper = Mapper(destination, settings, cluster, progress)
-            mapped = mapper.map_all(tasks)
+        mapper = Mapper(destination, settings, connect(), progress)
+        mapped = mapper.map_all(tasks)
         rows |= {task.entry.folder: row for task, row in zip(tasks, mapped, strict=True)}
         stopped = mapper.failures.stopped or stopped
     rows |= _repeats(rows)
@@ -136,7 +141,8 @@ def _run(
             for folder, row in rows.items()
             if row.record and row.status != "waiting"
         }
-        earlier, mosaics = mosaics, join_maps(destination, scenes, mosaics, settings, progress)
+        earlier = mosaics
+        mosaics = join_maps(destination, scenes, earlier, settings, progress, connect)
         for stale in () if failed else earlier.keys() - mosaics.keys():
             results.set_edits_aside(destination, stale)
             destination.remove(stale)

@@ -10,13 +10,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 from filelock import FileLock, Timeout
 
 from rsmap.archive.entry import digest
 from rsmap.archive.record import RECORD, Record
-from rsmap.core.errors import OutputError
+from rsmap.core.errors import OutputError, RsmapError
 from rsmap.io.files import cache_folder
 from rsmap.io.publish import move_into_place
 from rsmap.io.s3 import s3_errors, s3_files, s3_version
@@ -26,7 +28,18 @@ from rsmap.io.urls import path_or_url
 log = logging.getLogger(__name__)
 
 STATE = ".rsmap-batch"
+RUN = f"{STATE}/scratch/run"
+"""Holds the name of the run that workers may write for. It goes when a run starts or ends."""
 LEASE_SECONDS = 120
+
+_issuing = threading.Lock()
+
+
+class Ticket(NamedTuple):
+    """What a worker needs to find out if it can write in a destination."""
+
+    root: str
+    run: bytes
 
 
 class Destination(ABC):
@@ -36,6 +49,9 @@ class Destination(ABC):
     work: Path
     """A local folder for what is not finished."""
     errors: tuple[type[Exception], ...] = (OSError,)
+    run: bytes | None = None
+    """On a worker: the run that it writes for."""
+    _ticket: Ticket | None = None
 
     def url(self, *names: str) -> str:
         return "/".join([self.root, *names])
@@ -70,6 +86,26 @@ class Destination(ABC):
     @abstractmethod
     def remove(self, folder: str) -> None: ...
 
+    @abstractmethod
+    def is_writable(self) -> bool:
+        """For a worker, in such a way that the run's own process can replace what it writes."""
+
+    def ticket(self) -> Ticket:
+        """For the workers of the run that holds the lock."""
+        with _issuing:
+            if self._ticket is None:
+                (path := self.scratch / "ticket").write_bytes(run := uuid.uuid4().hex.encode())
+                self.put(path, RUN)
+                self._ticket = Ticket(self.root, run)
+            return self._ticket
+
+    def check_run(self) -> None:
+        """A worker outlives a run that is stopped, and must not write into the next."""
+        with suppress(FileNotFoundError):
+            if self.run is None or self.read(RUN) == self.run:
+                return
+        raise OutputError(f"The batch that was writing in {self.root} has ended.")
+
     @contextmanager
     def locked(self) -> Iterator[None]:
         """The system frees this lock however the process ends."""
@@ -101,6 +137,18 @@ def destination_at(output: str | os.PathLike[str]) -> Destination:
     if "://" in url or Path(url).is_file():
         raise OutputError(f"-o {url} is not a folder or an s3:// prefix.")
     return Folder(Path(url))
+
+
+@lru_cache(16)
+def destination_of(ticket: Ticket) -> Destination | None:
+    """None for a worker that has no access, or has another place under the same name."""
+    with suppress(RsmapError):
+        destination = destination_at(ticket.root)
+        with suppress(*destination.errors):
+            destination.run = ticket.run
+            destination.check_run()
+            return destination if destination.is_writable() else None
+    return None
 
 
 def _stamped(record: Record, stamps: dict[str, str]) -> Record:
@@ -152,6 +200,10 @@ class Folder(Destination):
     def remove(self, folder: str) -> None:
         with staging_folder(self.scratch) as staging:
             move_into_place(staging, {}, [self.path / folder])
+
+    def is_writable(self) -> bool:
+        with staging_folder(self.scratch) as own:
+            return own.stat().st_uid == (self.path / RUN).stat().st_uid
 
 
 class Bucket(Destination):
@@ -205,6 +257,11 @@ class Bucket(Destination):
         for name in sorted(self.stamps(folder), key=lambda name: name == RECORD):
             self.s3.rm_file(self.url(folder, name))
 
+    def is_writable(self) -> bool:
+        self.s3.pipe_file(trial := self.url(f"{RUN}-{uuid.uuid4().hex}"), b"")
+        self.s3.rm_file(trial)
+        return True
+
     @contextmanager
     def locked(self) -> Iterator[None]:
         """S3 has no locks. A lease that is renewed keeps other machines out."""
@@ -228,12 +285,14 @@ class Bucket(Destination):
 
             (renewing := threading.Thread(target=renew, daemon=True)).start()
             try:
+                self.s3.rm_file(self.url(RUN))
                 yield
             finally:
                 ended.set()
                 renewing.join()
                 with suppress(*self.errors):  # it then runs out by itself
                     if self.s3.cat_file(lease) == machine:
+                        self.s3.rm_file(self.url(RUN))
                         self.s3.rm_file(lease)
 
     def _runs_out(self, lease: str) -> bool:
@@ -250,6 +309,7 @@ class Bucket(Destination):
         return True
 
     def _check_lease(self) -> None:
+        self.check_run()
         if self._lost_lease:
             raise self._in_use()
 

@@ -3,7 +3,8 @@
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,15 +12,19 @@ from rsmap.archive import results, unmapped
 from rsmap.archive.destination import Destination
 from rsmap.archive.entry import digest
 from rsmap.archive.mosaic import Member, Mosaic
-from rsmap.archive.mosaic_files import STEM, write_mosaic
+from rsmap.archive.mosaic_files import Means, write_mosaic
 from rsmap.archive.record import OBSERVED, Record
 from rsmap.archive.results import Found
 from rsmap.archive.settings import Settings
+from rsmap.archive.sheets import STEM, Earlier
 from rsmap.core.choices import Progress
 from rsmap.inference.store import Store
 from rsmap.io.scratch import temporary_folder
 from rsmap.models.weights.registry import NAMES
 from rsmap.scene.file_raster import close_files
+
+if TYPE_CHECKING:
+    from rsmap.inference.cluster import Cluster
 
 log = logging.getLogger(__name__)
 
@@ -34,10 +39,10 @@ def join_maps(
     earlier: Mapping[str, Record],
     settings: Settings,
     progress: Progress,
+    connect: Callable[[], Cluster | None],
 ) -> dict[str, Record]:
     """The mosaics by their folders. `earlier` ones are kept if nothing in them has changed."""
     members = defaultdict(list)
-    versions: dict[object, list[str | None]] = defaultdict(list)
     for folder, (record, edits) in sorted(scenes.items()):
         if record:
             rasters = [record.file(layer) for layer in LAYERS]
@@ -45,8 +50,8 @@ def join_maps(
             member = _member(destination, folder, record)
             if OBSERVED in record.files and not edits.keys() & {*rasters, OBSERVED}:
                 member = member._replace(observed=destination.url(folder, OBSERVED))
-            members[legend].append(member)
-            versions[legend] += [folder, record.fingerprint, *map(edits.get, rasters)]
+            version = [folder, record.fingerprint, bool(member.observed), *map(edits.get, rasters)]
+            members[legend].append(member._replace(version=digest(version)))
     mosaics = {}
     for legend, own in members.items():
         classes, grouped_from = legend
@@ -55,9 +60,8 @@ def join_maps(
         if kind not in NAMES or folder in mosaics:
             entries = [land.model_dump() for land in classes]
             folder = f"{STEM}-{digest([entries, grouped_from] if grouped_from else entries)[:10]}"
-        fingerprint = digest(
-            [LAYOUT, versions[legend], settings.polygon_format, settings.options.simplify]
-        )
+        versions = [member.version for member in own]
+        fingerprint = digest([LAYOUT, versions, settings.polygon_format, settings.options.simplify])
         if folder in earlier and earlier[folder].fingerprint == fingerprint:
             mosaics[folder] = earlier[folder]
             continue
@@ -69,16 +73,19 @@ def join_maps(
                 "mosaic's table counts each one's unmapped ground as whichever it has more of.",
                 unsure,
             )
-        started = time.monotonic()
+        started, cluster = time.monotonic(), connect()
+        workers = (cluster, destination.ticket()) if cluster and not cluster.is_gone else None
+        means = Means(settings.options.threads, progress, workers)
+        is_sound = folder in earlier and not results.examine(destination, folder).edits
+        kept = Earlier(destination, earlier[folder]) if is_sound else None
         with results.staging(destination) as staged:
             mosaic = Mosaic(own, settings.options.simplify, Store(staged.parent))
-            threads = settings.options.threads
             reports = (destination.read(_report_of(member.record)) for member in own)
-            hectares = write_mosaic(
-                mosaic, staged, settings.polygon_format, threads, progress, reports
+            hectares, sheets = write_mosaic(
+                mosaic, staged, settings.polygon_format, means, reports, kept
             )
             record = Record.of(
-                mosaic.grid,
+                mosaic.grid.part(mosaic.frame),
                 hectares,
                 started,
                 fingerprint=fingerprint,
@@ -87,6 +94,7 @@ def join_maps(
                 weights=own[0].record.weights,
                 classes=classes,
                 min_area=mosaic.min_area,
+                sheets=sheets,
             )
             mosaics[folder] = results.publish(destination, staged, folder, record)
     return mosaics

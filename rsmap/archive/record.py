@@ -3,7 +3,7 @@
 import sys
 import time
 from functools import cache
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
 from affine import Affine
@@ -22,6 +22,15 @@ FORMAT_VERSION = 1
 def _shared(value: Any) -> Any:
     """Thousands of records hold the same legend."""
     return value
+
+
+class SheetRecord(NamedTuple):
+    fingerprint: str
+    hectares: dict[int, float]
+
+
+def by_code(hectares: np.ndarray) -> dict[int, float]:
+    return {int(code): hectares[code] for code in np.flatnonzero(hectares)}
 
 
 class Record(BaseModel):
@@ -50,6 +59,8 @@ class Record(BaseModel):
     chips: int = 0
     acquired: str = ""
     warnings: tuple[str, ...] = ()
+    sheets: dict[str, SheetRecord] = {}
+    """Of a mosaic that has several, by their stems."""
     files: dict[str, tuple[str, str]] = {}
     """Each one's stamp, which any write changes, and the digest of its content. None yet while
     they are being replaced."""
@@ -57,7 +68,7 @@ class Record(BaseModel):
     @classmethod
     def of(cls, grid: Grid, hectares: np.ndarray, started: float, **fields: Any) -> Self:
         return cls(
-            hectares={int(code): hectares[code] for code in np.flatnonzero(hectares)},
+            hectares=by_code(hectares),
             wkt=grid.wkt,
             transform=tuple(grid.transform)[:6],
             shape=grid.box.shape,

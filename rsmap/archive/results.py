@@ -80,6 +80,7 @@ def publish(destination: Destination, staged: Path, folder: str, record: Record)
     path.write_text(json.dumps(item, indent=2), "utf-8")
     known = item["properties"].get(DIGESTS_PROPERTY, {}) | {path.name: None}
     files = {f.name: ("", known.get(f.name) or content_digest(f)) for f in staged.iterdir()}
+    destination.check_run()
     set_edits_aside(destination, folder)
     return destination.publish(
         staged, folder, record.model_copy(update={"files": files, "folder": folder})

@@ -1,5 +1,6 @@
 """One grid for scenes that differ in their CRS, their pixels and their extent."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 
@@ -13,11 +14,26 @@ EARTH_RADIUS = 6.371e6
 SHARED_CRS_REACH = 1e6
 """Metres over which scenes of other CRSs are put in the commonest one."""
 HEMISPHERE_REACH = 1e7
+FIXED_SIDE = 1 << 22
+"""Pixels. At 10 m it is more than the way round the Earth."""
 
 
 def grid_around(grids: Sequence[Grid]) -> Grid:
     base = _base_grid(grids)
     return base.part(Box.around([grid.footprint_in(base) for grid in grids]))
+
+
+def fixed_grid_around(grid: Grid) -> Grid:
+    """A vast one with the same pixels, which stays as it is when `grid` grows."""
+    edges = []
+    for zero, side in zip(~grid.transform @ (0, 0), (grid.width, grid.height), strict=True):
+        start = (math.floor(-zero / FIXED_SIDE + 0.5) - 0.5) * FIXED_SIDE
+        sides = math.ceil((side - zero - start + 1) / FIXED_SIDE)
+        edges.append((start - round(zero % 1, 6) % 1, sides * FIXED_SIDE))
+    (left, width), (top, height) = edges
+    a, b, _, d, e, _ = grid.transform[:6]
+    x, y = (float(f"{own:.14g}") for own in Affine(a, b, 0, d, e, 0) @ (left, top))
+    return Grid(grid.wkt, Affine(a, b, x, d, e, y), height, width)
 
 
 def _base_grid(grids: Sequence[Grid]) -> Grid:

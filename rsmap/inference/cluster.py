@@ -1,4 +1,4 @@
-"""Dask clusters, whose workers read blocks and classify them: the user's own, or a local one."""
+"""Dask clusters: the user's own, or a local one with a worker for each GPU."""
 
 import logging
 import os
@@ -6,28 +6,22 @@ import subprocess
 import sys
 import threading
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import Any
 
 import dask
 from dask.system import CPU_COUNT
-from distributed import (
-    Client,
-    KilledWorker,
-    LocalCluster,
-    Security,
-    Worker,
-    WorkerPlugin,
-    get_worker,
-)
+from distributed import Client, KilledWorker, LocalCluster, Security
 
-from rsmap.core.chips import Index
+from rsmap.core.choices import Progress
 from rsmap.core.errors import OptionError, RsmapError, SceneError
 from rsmap.core.options import Options
 from rsmap.inference.job import Job
-from rsmap.inference.score import ScoredBlock, score_block
+from rsmap.inference.worker import Delivery, Packed, call, with_progress, with_weights
 from rsmap.io.retries import notice_if_slow
 from rsmap.io.scratch import temporary_folder
 from rsmap.io.urls import shown
@@ -38,73 +32,89 @@ log = logging.getLogger(__name__)
 
 LOOPBACK = "127.0.0.1"
 CONNECT_SECONDS, START_SECONDS = 15, 180
-
-
-class Delivery(WorkerPlugin):
-    """Puts a weights file on every worker, those that join later too."""
-
-    def __init__(self, weights: Weights) -> None:
-        self.name = f"rsmap-{uuid.uuid4().hex}"
-        self.content = weights.path.read_bytes()
-
-    def setup(self, worker: Worker) -> None:
-        Path(worker.local_directory, self.name).write_bytes(self.content)
-
-    def teardown(self, worker: Worker) -> None:
-        Path(worker.local_directory, self.name).unlink(missing_ok=True)
+LARGE_TASK = "distributed.admin.large-graph-warning-threshold"
+GONE = "The cluster's scheduler is gone."
 
 
 class Cluster:
     def __init__(self, client: Client) -> None:
         self.client = client
-        self._deliveries: dict[str, str] = {}
+        self._deliveries: dict[Path, str] = {}
         self._delivering = threading.Lock()
+        self._topic = f"rsmap-{uuid.uuid4().hex}"
+        self._news: dict[str, SimpleQueue[Any]] = {}
+        client.subscribe_topic(self._topic, self._pass_on)
+
+    def workers(self) -> list[int]:
+        """The threads of each that there is now."""
+        try:
+            return list(self.client.nthreads().values())
+        except OSError, AttributeError:  # the scheduler is gone, as the next task will find
+            return []
 
     @property
     def threads(self) -> int:
-        """On all the workers that there are now."""
-        try:
-            return sum(self.client.nthreads().values())
-        except OSError, AttributeError:  # the scheduler is gone, as the next task will find
-            return 0
+        return sum(self.workers())
 
-    def score(self, job: Job, block: Index, priority: float) -> ScoredBlock:
-        delivery = self._delivered(job.network.weights)
-        task = self.client.submit(_score, job, block, delivery, pure=False, priority=priority)
+    @property
+    def is_gone(self) -> bool:
+        return self.client.status != "running"
+
+    def run[T](self, task: Callable[..., T], *args: Any, progress: Progress | None = None) -> T:
+        """Call a function on a worker. With `progress`, it gets a last argument to report to."""
+        key, work = f"rsmap-{uuid.uuid4().hex}", partial(task, *args)
+        if progress:
+            work = partial(with_progress, work, self._topic, key)
+        news = self._news[key] = SimpleQueue[Any]()
         try:
-            scored = task.result()
+            future = self.client.submit(call, Packed.of(work), key=key)
+            if progress:
+                future.add_done_callback(lambda _: news.put(None))
+            while progress and not (future.done() or self.is_gone):
+                with suppress(Empty):
+                    if counts := news.get(timeout=1):
+                        progress(*counts)
+            outcome = future.result().value()
         except KilledWorker:
             raise SceneError(
-                f"Workers kept dying on {job.scene.name}. If they ran out of memory, give them "
-                "more or lower --block-size."
+                "Workers kept dying. If they ran out of memory, give them more or lower "
+                "--block-size."
             ) from None
-        if isinstance(scored, RsmapError):
-            raise scored
-        return scored
+        except Exception as error:
+            if self.is_gone:
+                raise OptionError(GONE) from error
+            raise
+        finally:
+            del self._news[key]
+        outcome.repeat_notes()
+        if isinstance(outcome.value, RsmapError):
+            raise outcome.value
+        return outcome.value
 
-    def withdraw_weights(self) -> None:
-        for name in self._deliveries.values():
-            with suppress(Exception):  # the scheduler may be gone, and they with it
+    def run_job[T](
+        self, task: Callable[..., T], job: Job, *args: Any, progress: Progress | None = None
+    ) -> T:
+        """The same, for a function of a job. The worker needs no access to its weights file."""
+        delivery = self._delivered(job.network.weights)
+        return self.run(with_weights, task, job, delivery, *args, progress=progress)
+
+    def leave(self) -> None:
+        with suppress(Exception):  # the scheduler may be gone, and all this with it
+            self.client.unsubscribe_topic(self._topic)
+            for name in self._deliveries.values():
                 self.client.unregister_worker_plugin(name)
+
+    def _pass_on(self, event: tuple[float, tuple[Any, ...]]) -> None:
+        key, *counts = event[1]
+        if news := self._news.get(key):
+            news.put(counts)
 
     def _delivered(self, weights: Weights) -> str:
         with self._delivering:
-            if weights.sha256 not in self._deliveries:
+            if weights.path not in self._deliveries:
                 self.client.register_plugin(delivery := Delivery(weights))
-                self._deliveries[weights.sha256] = delivery.name
-            return self._deliveries[weights.sha256]
-
-
-def _score(job: Job, block: Index, delivery: str) -> ScoredBlock | RsmapError:
-    """A user's error comes back as a value, so that no worker logs it as a crash."""
-    worker = get_worker()
-    weights = replace(job.network.weights, path=Path(worker.local_directory, delivery))
-    cores = job.network.workers or worker.state.nthreads
-    try:
-        network = replace(job.network, weights=weights, workers=cores)
-        return score_block(replace(job, network=network), block)
-    except RsmapError as error:
-        return error
+                self._deliveries[weights.path] = delivery.name
+            return self._deliveries[weights.path]
 
 
 @contextmanager
@@ -114,8 +124,10 @@ def connected(options: Options) -> Iterator[Cluster]:
             client = stack.enter_context(_users_client(options.scheduler))
         else:
             client = stack.enter_context(_local_client(options))
+        # A tile's inputs are in its task, so that no other worker's death can lose them.
+        stack.enter_context(dask.config.set({LARGE_TASK: "1 GB"}))
         cluster = Cluster(client)
-        stack.callback(cluster.withdraw_weights)
+        stack.callback(cluster.leave)
         if not cluster.threads:
             log.info("Waiting for a worker to join %s.", options.scheduler)
             client.wait_for_workers(1)
@@ -135,31 +147,24 @@ def _users_client(given: str) -> Client:
 def _local_client(options: Options) -> Iterator[Client]:
     """On loopback, with a key made for this run: a scheduler runs any code that it is sent."""
     gpus, security = visible_gpus(options), Security.temporary()
-    own_processes = len(gpus) > 1
     with (
-        dask.config.set({"distributed.worker.profile.enabled": False}),
         LocalCluster(
-            n_workers=0 if own_processes else 1,
-            threads_per_worker=options.threads,
+            n_workers=0,
             processes=False,
             protocol="tls://",
             security=security,
             host=LOOPBACK,
             dashboard_address=f"{LOOPBACK}:0",
-            worker_dashboard_address=f"{LOOPBACK}:0",
             scheduler_kwargs={"dashboard": False},
-            memory_limit=0,
             silence_logs=logging.CRITICAL,
         ) as local,
         Client(local, set_as_default=False) as client,
-        ExitStack() as workers,
+        _gpu_workers(local.scheduler_address, gpus, security),
     ):
-        if own_processes:
-            workers.enter_context(_gpu_workers(local.scheduler_address, gpus, security))
-            try:
-                client.wait_for_workers(len(gpus), START_SECONDS)
-            except TimeoutError as error:
-                raise OptionError("The GPUs' workers did not start. Try --workers 1.") from error
+        try:
+            client.wait_for_workers(len(gpus), START_SECONDS)
+        except TimeoutError as error:
+            raise OptionError("The GPUs' workers did not start. Try --workers 1.") from error
         yield client
 
 

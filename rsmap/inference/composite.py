@@ -82,6 +82,9 @@ class Composite(Pipeline):
         image = Thumbnail(self._overview.box, colours.astype(np.uint8))
         return BlockSummary.of(self._done)._replace(thumbnail=image)
 
+    def _label_on(self, cluster: Cluster, index: Index) -> None:
+        """Its sums are larger than the work of labelling them."""
+
     def _checked(self, check: SceneCheck, hectares: np.ndarray) -> SceneCheck:
         whole = CompositeCheck(*check)
         whole.notes = [*self.job.warnings]

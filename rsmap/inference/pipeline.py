@@ -7,7 +7,6 @@ the scores can depend on the size of a block.
 
 import logging
 import threading
-import time
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -26,15 +25,15 @@ from rsmap.core.grid import Box
 from rsmap.core.options import Options
 from rsmap.core.threads import submitting
 from rsmap.inference.block_cache import kept_block
+from rsmap.inference.excerpt import SIEVE_MARGIN, Trace, measure_on, trace_on
 from rsmap.inference.job import Job
 from rsmap.inference.label import Labels, is_class, label_tile, tile_observation, tile_probabilities
 from rsmap.inference.observation import ranks_of, shadow_reach
 from rsmap.inference.overview import Thumbnail, overview
 from rsmap.inference.scene_check import SceneCheck
 from rsmap.inference.score import ScoredBlock, score_block
-from rsmap.inference.sieve import HALOS
 from rsmap.inference.store import Store
-from rsmap.inference.tiles import TiledMap, tile_indexes
+from rsmap.inference.tiles import Measured, TiledMap, tile_indexes
 from rsmap.runtime.devices import visible_gpus
 from rsmap.scene.file_raster import close_files
 
@@ -47,11 +46,11 @@ WORTH_A_CLUSTER = 2000
 """Chips that one GPU maps in about the time that it takes to start a worker on each."""
 
 Graph = dict[tuple[str, int, int], tuple[Any, ...]]
-Trace = Callable[[TiledMap, Index], Any]
-"""Traces a tile's polygons and stores them, as soon as its neighbours are sieved."""
 
 # A cluster needs many threads that wait for it. They must not all hold a tile at once.
 _local_work = threading.Semaphore(Options().threads)
+# Nor must scenes that are mapped together each hold as many blocks as there are cores.
+_scoring = threading.Semaphore(Options().threads)
 
 
 class Summary(NamedTuple):
@@ -90,7 +89,6 @@ class Pipeline(TiledMap):
         self.summary: Summary | None = None
         self._has_polygons = False
         self._blank_blocks: dict[Index, int] = {}
-        self._priority = -time.monotonic()  # of scenes that share a cluster, the first ends first
 
     def key(self, stage: str, index: Index) -> tuple[str, int, int]:
         return f"{stage}-{self.token}", *index
@@ -100,12 +98,12 @@ class Pipeline(TiledMap):
         graph = self.label_graph(cluster)
         add = partial(self._add_task, graph)
         for index, tile in self.tiles.items():
-            around = self.tiles_under(tile.grow(HALOS[-1]))
+            around = self.tiles_under(tile.grow(SIEVE_MARGIN))
             labelled = [self.key("labels", other) for other in around]
-            add("map", partial(in_turn, self.measure), index, *labelled)
+            add("map", partial(measure_tile, cluster, self), index, *labelled)
             if trace:
                 neighbours = [self.key("map", other) for other in around]
-                add("polygons", partial(_discarding, partial(trace, self)), index, *neighbours)
+                add("polygons", partial(store_polygons, cluster, trace, self), index, *neighbours)
         return graph
 
     def label_graph(self, cluster: Cluster | None) -> Graph:
@@ -116,7 +114,7 @@ class Pipeline(TiledMap):
             add("scores", partial(self._sum_up_block, cluster), block)
         for index, tile in self.tiles.items():
             blocks = [self.key("scores", block) for block in self.blocks_under(tile)]
-            add("labels", partial(in_turn, self._label_unless_blank), index, *blocks)
+            add("labels", partial(self._label_unless_blank, cluster), index, *blocks)
         return graph
 
     def _add_task(
@@ -127,18 +125,22 @@ class Pipeline(TiledMap):
     def blocks_under(self, box: Box) -> list[Index]:
         return self.job.plan.blocks_under(box)
 
-    def run(
-        self,
-        trace: Trace | None = None,
-        progress: Progress | None = None,
-        cluster: Cluster | None = None,
-        pool: ThreadPoolExecutor | None = None,
-    ) -> Summary:
+    def run(self, trace: Trace | None = None, progress: Progress | None = None) -> Summary:
         """Compute whatever has not been computed."""
         if self.summary and self._has_polygons >= bool(trace):
             return self.summary
-        with nullcontext(cluster) if cluster or self.summary else self._own_cluster() as cluster:
-            results = self.compute(self.graph(trace, cluster), progress, cluster, pool)
+        is_large = sum(self.job.chip_counts.values()) > WORTH_A_CLUSTER
+        with nullcontext() if self.summary else cluster_for(self.job.options, is_large) as cluster:
+            return self.run_on(cluster, trace, progress)
+
+    def run_on(
+        self,
+        cluster: Cluster | None,
+        trace: Trace | None,
+        progress: Progress | None,
+        pool: ThreadPoolExecutor | None = None,
+    ) -> Summary:
+        results = self.compute(self.graph(trace, cluster), progress, cluster, pool)
         blocks = [results[self.key("scores", block)] for block in self.job.chip_counts]
         tiles = [results[self.key("map", index)] for index in self.tiles]
         overviews = (
@@ -156,8 +158,9 @@ class Pipeline(TiledMap):
     def scores(self, block: Index, cluster: Cluster | None = None) -> ScoredBlock:
         def score() -> ScoredBlock:
             if cluster is None or not self.job.wanted_chips(block).any():
-                return score_block(self.job, block)
-            return cluster.score(self.job, block, self._priority)
+                with _scoring:
+                    return score_block(self.job, block)
+            return cluster.run_job(score_block, self.job, block)
 
         compute = partial(kept_block, self.kept, block, score) if self.kept else score
         return self.stored("scores", block, compute)
@@ -173,7 +176,7 @@ class Pipeline(TiledMap):
         with _local_work:
             tile = self.tiles[index]
             per_cent = tile_probabilities(self.job, tile, self._scores_under(tile))
-        np.copyto(per_cent, NO_PROBABILITY, where=~is_class(self._unsieved(index)))
+        np.copyto(per_cent, NO_PROBABILITY, where=~is_class(self.unsieved(index)))
         return per_cent
 
     def labels(self, index: Index) -> Labels:
@@ -188,7 +191,7 @@ class Pipeline(TiledMap):
     def observed(self, box: Box) -> np.ndarray:
         """What a box adds to a composite, if the job `observes`."""
         planes, around = tile_observation(self.job, box, self._scores_under(box)), self._around(box)
-        codes, size = self.window(self._unsieved, around), self.grid.pixel_area**0.5
+        codes, size = self.window(self.unsieved, around), self.grid.pixel_area**0.5
         planes[-1] = ranks_of(codes, box.within(around), planes[-1], size)
         planes[:-1] *= is_class(codes[box.within(around)])
         return planes
@@ -205,13 +208,20 @@ class Pipeline(TiledMap):
     def _checked(self, check: SceneCheck, hectares: np.ndarray) -> SceneCheck:
         return check
 
-    def _label_unless_blank(self, index: Index) -> None:
+    def _label_unless_blank(self, cluster: Cluster | None, index: Index) -> None:
         blocks = self.blocks_under(self.tiles[index])
         reason, *others = set(map(self._blank_blocks.get, blocks))
         if reason is None or others:
-            self._unsieved(index)
+            if cluster:
+                self._label_on(cluster, index)
+            in_turn(self.unsieved, index)
         else:
             self.blank[index] = reason
+
+    def _label_on(self, cluster: Cluster, index: Index) -> None:
+        if self.job.info.stride > 1:  # else the blocks came back labelled
+            task = self.job, self.tiles[index], self._scores_under(self.tiles[index])
+            self.stored("labels", index, partial(cluster.run_job, label_tile, *task))
 
     def _sum_up_block(self, cluster: Cluster | None, block: Index) -> BlockSummary:
         scored = self.scores(block, cluster)
@@ -250,14 +260,14 @@ class Pipeline(TiledMap):
             close_files()
         return dict(zip(graph, values, strict=True))
 
-    def _own_cluster(self) -> AbstractContextManager[Cluster | None]:
-        """The user's, or one with a worker on each GPU. Anything less needs only threads."""
-        options, is_large = self.job.options, sum(self.job.chip_counts.values()) > WORTH_A_CLUSTER
-        if not (options.scheduler or (is_large and len(visible_gpus(options)) > 1)):
-            return nullcontext()
-        from rsmap.inference.cluster import connected
 
-        return connected(options)
+def cluster_for(options: Options, is_large: bool) -> AbstractContextManager[Cluster | None]:
+    """The user's, or one with a worker on each GPU. Anything less needs only threads."""
+    if not (options.scheduler or (is_large and len(visible_gpus(options)) > 1)):
+        return nullcontext()
+    from rsmap.inference.cluster import connected
+
+    return connected(options)
 
 
 def _pace(graph: Graph, blocks: list[tuple[str, int, int]], threads: int) -> None:
@@ -290,5 +300,12 @@ def in_turn(stage: Callable[[Index], Any], index: Index) -> Any:
         return stage(index)
 
 
-def _discarding(stage: Callable[[Index], Any], index: Index) -> None:
-    in_turn(stage, index)
+def measure_tile(cluster: Cluster | None, tiled: TiledMap, index: Index) -> Measured:
+    return measure_on(cluster, tiled, index) if cluster else in_turn(tiled.measure, index)
+
+
+def store_polygons(cluster: Cluster | None, trace: Trace, tiled: TiledMap, index: Index) -> None:
+    if cluster:
+        trace_on(cluster, trace, tiled, index)
+    else:
+        in_turn(partial(trace, tiled), index)

@@ -92,3 +92,12 @@ class Store:
                 f"Cannot keep temporary files in {self.folder.parent} ({error.strerror or error}). "
                 "Free some space there, or set TMPDIR to another folder."
             ) from error
+
+
+class MemoryStore(Store):
+    """For a map so small that its files would cost more than they save. It writes none."""
+
+    def get[T](self, key: str, compute: Callable[[], T]) -> T:
+        if key not in self._recent:
+            self._recent[key] = compute()
+        return self._recent[key]

@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +34,10 @@ def tile_indexes(box: Box) -> list[Index]:
     return [(row, column) for row in rows for column in columns]
 
 
+def last_tile(box: Box) -> Index:
+    return (box.bottom - 1) // TILE, (box.right - 1) // TILE
+
+
 def tile_box(index: Index, bounds: Box) -> Box:
     row, column = index
     return Box(row, column, row + 1, column + 1).times(TILE).clip(bounds)
@@ -59,7 +64,7 @@ class TiledMap(ABC):
         self.tiles = {index: tile_box(index, grid.box) for index in sorted(indexes)}
         self.blank: dict[Index, int] = {}
         """Tiles that are known to lack a class all over for one reason, which need no work."""
-        self._min_pixels = math.ceil(min_area * 1e4 / grid.pixel_area - 1e-9)
+        self.min_pixels = math.ceil(min_area * 1e4 / grid.pixel_area - 1e-9)
         self.tolerance = simplify / grid.pixel_area**0.5
         """Of its polygons, in pixels."""
 
@@ -75,9 +80,9 @@ class TiledMap(ABC):
         """After sieving."""
         if index in self.blank:
             return self.labels(index).codes
-        read = partial(self.window, self._unsieved)
+        read = partial(self.window, self.unsieved)
         tile, bounds = self.tiles[index], self.grid.box
-        sieve = partial(sieve_tile, tile, bounds, self._min_pixels, read, self.has_thin_lines)
+        sieve = partial(sieve_tile, tile, bounds, self.min_pixels, read, self.has_thin_lines)
         return self.stored("codes", index, sieve)
 
     def confidence(self, index: Index) -> np.ndarray:
@@ -95,10 +100,18 @@ class TiledMap(ABC):
             return self.confidence(index)
         return (codes := self.codes(index)) * is_class(codes)
 
+    def has_classes(self, index: Index) -> bool:
+        return index in self.tiles and index not in self.blank
+
+    def has_classes_near(self, index: Index) -> bool:
+        """A tile with no class of its own still holds half of the pixels before it."""
+        row, column = index
+        return any(map(self.has_classes, product((row - 1, row), (column - 1, column))))
+
     def tiles_under(self, box: Box) -> list[Index]:
         return [index for index in tile_indexes(box.clip(self.grid.box)) if index in self.tiles]
 
-    def _unsieved(self, index: Index) -> np.ndarray:
+    def unsieved(self, index: Index) -> np.ndarray:
         """Kept apart from the confidence, which is many times larger and no neighbour needs."""
         if index in self.blank:
             return self.labels(index).codes

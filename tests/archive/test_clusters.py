@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import shutil
 import subprocess
 import sys
 import threading
@@ -10,10 +11,18 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-import numpy as np
 import psutil
 import pytest
-from helpers import ROOT, landscape, read, shifted, statuses, write_scene
+from distributed import Client
+from helpers import (
+    ROOT,
+    assert_same_results,
+    full_disk,
+    landscape,
+    shifted,
+    statuses,
+    write_scene,
+)
 
 from rsmap.core.options import Options
 from rsmap.inference.cluster import connected
@@ -25,7 +34,7 @@ LOG = "blocks.log"
 @pytest.fixture
 def start():
     environment = os.environ | {
-        "PYTHONPATH": str(ROOT / "tests"),
+        "PYTHONPATH": os.pathsep.join(map(str, (ROOT, ROOT / "tests"))),
         "SLOW_NETWORK_LOG": str(Path(LOG).absolute()),
     }
     with ExitStack() as stack:
@@ -64,21 +73,17 @@ def blocks_scored():
     )
 
 
-def assert_same_results(one, other):
-    files = [
-        {p.relative_to(root) for p in Path(root).rglob("*") if p.is_file()} for root in (one, other)
-    ]
-    assert files[0] == files[1]
-    for name in files[0]:
-        if name.suffix == ".tif":
-            assert np.array_equal(read(one / name), read(other / name))
-        elif name.name.endswith(("areas.csv", "catalog.json")):
-            assert (one / name).read_bytes() == (other / name).read_bytes()
-
-
-def test_two_workers_give_one_machines_maps_though_one_is_killed(batch, scenes, start, network):
+def test_two_workers_give_one_machines_maps_though_one_is_killed(
+    batch, scenes, start, network, monkeypatch, caplog
+):
     batch(scenes, output="alone")
+    (edited,) = batch("in/0.tif", min_area=3, merge=False).rows
+    Path("out", edited.folder, "notes.txt").write_text("mine")
     network.chips.clear()
+    for work in ("scenes.make_result", "mosaic.FileRaster"):
+        monkeypatch.setattr(f"rsmap.archive.{work}", None)
+    for work in ("inference.tiles.sieve_tile", "products.tracing.tile_polygons"):
+        monkeypatch.setattr(f"rsmap.{work}", full_disk)
     loopback = "--host=127.0.0.1", "--dashboard-address=127.0.0.1:0", "--no-dashboard"
     start("-m", "dask", "scheduler", *loopback, "--port=0", "--scheduler-file=s.json")
     joining = "--scheduler-file=s.json", "--no-nanny", "--nthreads=1", "--preload=helpers"
@@ -86,16 +91,21 @@ def test_two_workers_give_one_machines_maps_though_one_is_killed(batch, scenes, 
     wait_until(lambda: Path("s.json").exists() and Path("s.json").read_text().endswith("}"))
 
     def kill_one():
-        wait_until(lambda: len(set(blocks_scored())) == 2)
-        workers[0].kill()
+        wait_until(lambda: len(blocks_scored()) >= 30)  # which is in the middle of the large scene
+        psutil.Process(blocks_scored()[-1]).kill()
 
     (killer := threading.Thread(target=kill_one)).start()
     url = json.loads(Path("s.json").read_text())["address"]
+    with Client(url, set_as_default=False) as client:
+        client.wait_for_workers(2)
     assert statuses(batch(scenes, scheduler=url, block_size=1)) == ["done"] * 5
-    assert workers[0].poll() is not None
+    assert sorted(worker.poll() is None for worker in workers) == [False, True]
     killer.join()
     assert network.chips == []
+    assert f"{edited.folder} was edited" in caplog.text  # as a worker found
+    shutil.rmtree("out/edited")
     assert_same_results("alone", "out")
+    assert len(blocks_scored()) <= 6 * 6 + 4 * 4 + 4  # the other went on from the last block
 
 
 def test_a_client_that_is_killed_at_random_ends_with_the_same_results(
@@ -113,20 +123,6 @@ def test_a_client_that_is_killed_at_random_ends_with_the_same_results(
     assert start(*words).wait() == 0
     assert_same_results("unbroken", "out")
     assert len(blocks_scored()) < 1.5 * (6 * 6 + 4 * 4)
-
-
-def test_weights_reach_a_worker_that_cannot_see_their_file(batch, weights, monkeypatch, network):
-    seen = []
-
-    def load(description):
-        seen.append((description.weights.path, description.weights.path.read_bytes()))
-        return network
-
-    monkeypatch.setattr("rsmap.runtime.Network.load", load)
-    batch(write_scene("scene.tif", landscape(50, 50)))
-    ((path, content),) = seen
-    assert content == weights.read_bytes()
-    assert not path.exists()
 
 
 def test_each_visible_gpu_gets_a_worker_and_all_listen_on_loopback(monkeypatch):

@@ -15,6 +15,7 @@ from helpers import (
     MeanColour,
     colour_weights,
     counts,
+    full_disk,
     landscape,
     matches,
     read,
@@ -63,17 +64,26 @@ def test_the_map_is_the_same_for_any_blocks_and_workers(classify, pixel):
     assert np.array_equal(maps[0][0] == 0, codes == 0)
 
 
-def test_worker_processes_make_the_same_map(classify, large, network):
-    expected = layers(classify(large))
+def test_worker_processes_make_the_same_map(classify, large, network, monkeypatch):
+    alone = classify(large, min_area=1)
+    expected, polygons = layers(alone), alone.polygons().to_wkb()
     network.chips.clear()
     cluster = LocalCluster(
         n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
     )
     with cluster, Client(cluster) as client:
         client.run(use_mean_colour)
-        on_scheduler = classify(large, scheduler=cluster.scheduler_address, block_size=2)
+        on_scheduler = classify(
+            large, scheduler=cluster.scheduler_address, block_size=2, min_area=1
+        )
+        with monkeypatch.context() as here:
+            for work in ("label._strips", "tiles.sieve_tile"):
+                here.setattr(f"rsmap.inference.{work}", full_disk)
+            here.setattr("rsmap.products.tracing.tile_polygons", None)
+            assert on_scheduler.polygons().to_wkb().equals(polygons)
         assert np.array_equal(layers(on_scheduler), expected)
-        assert np.array_equal(layers(classify(large, block_size=2)), expected)  # the default client
+        on_default_client = classify(large, block_size=2, min_area=1)
+        assert np.array_equal(layers(on_default_client), expected)
     assert network.chips == []
 
 

@@ -65,5 +65,5 @@ spec:
           command: [rsmap, batch, /job/job.toml, -o, "s3://my-bucket/maps", --scheduler, "tcp://rsmap-scheduler:8786"]
           envFrom: [{ secretRef: { name: rsmap } }]
           volumeMounts: [{ name: job, mountPath: /job }]
-          resources: { limits: { cpu: 16, memory: 24Gi } }
+          resources: { limits: { cpu: 4, memory: 12Gi } }
       volumes: [{ name: job, configMap: { name: rsmap } }]

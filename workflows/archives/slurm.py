@@ -2,7 +2,8 @@
 
     python slurm.py stac_search.toml --jobs 8 --queue gpu --gpu
 
-Run it inside an allocation of its own with many cores: it labels and writes every map.
+Run it inside an allocation of its own, with a few cores for the mosaic's files. Put the output
+folder where every node sees it, so that the workers write their own maps.
 """
 
 import argparse
