@@ -29,7 +29,7 @@ Model = Annotated[
 ]
 Weights = Annotated[
     str | None,
-    Option(help="sentinel2, aerial, or a file from `rsmap train`. [default: by the scene]"),
+    Option(help="landcover, sentinel2, aerial, or a file of yours. [default: by the scene]"),
 ]
 Bands = Annotated[
     str | None, Option(help="Such as red=3,green=2,blue=1,nir=4. Only those named are used.")

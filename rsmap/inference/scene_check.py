@@ -38,14 +38,13 @@ class SceneCheck(NamedTuple):
         if self.outlier_share > MOST_OUTLIERS:
             warnings.append(
                 f"{self.outlier_share:.0%} of the mapped ground is unlike anything that the "
-                "weights know, as desert, snow, thin cloud and false colour are. Do not trust its "
-                "classes or their confidence. Check --bands, --scale and --offset, or train your "
-                "own classes with `rsmap train --labels`."
+                "weights know. Do not trust its classes or their confidence. Check --bands, --scale "
+                "and --offset, or train your own classes with `rsmap train --labels`."
             )
         if self.cloud > MOST_CLOUD * sum(self):
             warnings.append(
                 f"{self.cloud / sum(self):.0%} of the scene looks like cloud, and is left "
-                "unlabelled. Snow, salt flats and too large a --scale look the same."
+                "unlabelled. Too large a --scale looks the same, and so can snow and salt flats."
             )
         if self.unmasked_cloud > MOST_UNMASKED_CLOUD * sum(self):
             warnings.append(

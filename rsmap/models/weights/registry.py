@@ -7,7 +7,7 @@ from rsmap.core.errors import WeightsError
 from rsmap.models.weights.file import Weights, read_weights
 from rsmap.models.weights.integrity import SHIPPED
 
-NAMES = ("sentinel2", "aerial")
+NAMES = ("landcover", "sentinel2", "aerial")
 COARSEST_SHIPPED = 10.0
 """Resolution of the coarsest shipped weights, in metres."""
 AERIAL_BELOW = 2.5
@@ -41,4 +41,4 @@ def suited_to(pixel_size: float, is_rgb_image: bool) -> tuple[str, str]:
         return "aerial", f"pixels under {AERIAL_BELOW} m"
     if is_rgb_image and pixel_size < 0.95 * COARSEST_SHIPPED:
         return "aerial", "an 8-bit RGB image finer than Sentinel-2"
-    return "sentinel2", f"pixels from {AERIAL_BELOW} to {4 * COARSEST_SHIPPED:.0f} m"
+    return "landcover", f"pixels from {AERIAL_BELOW} to {4 * COARSEST_SHIPPED:.0f} m"

@@ -91,9 +91,10 @@ def _network_size(pixel: float, known: float, given: float | None) -> float:
 
 def _start_for(scene: Scene, options: Options) -> Weights:
     suited = registry.suited_to(max(scene.grid.resolution), scene.is_rgb_image)[0]
-    start = registry.find_weights(options.weights or suited, options.model)
+    dense = "aerial" if suited == "aerial" else "sentinel2"
+    start = registry.find_weights(options.weights or dense, options.model)
     if start.info.head != "dense" or start.info.from_labels or len(start.info.bands) != 3:
         raise OptionError(
-            f"--start {start.path.name} needs a dense head on three bands, as shipped weights have."
+            f"--start {start.path.name} needs a dense head on three bands, as sentinel2 and aerial have."
         )
     return start

@@ -24,6 +24,7 @@ from rsmap.runtime import Network
 from rsmap.runtime.gpu import TorchBackend
 
 LEGENDS = {
+    "landcover": "water trees grass flooded_vegetation crops shrub built bare snow_ice",
     "sentinel2": "annual_crop forest herbaceous_vegetation highway industrial pasture "
     "permanent_crop residential river sea_lake",
     "aerial": "cropland grass shrub forest water residential buildings paved",
@@ -50,7 +51,7 @@ def test_the_weights_have_the_promised_codes_and_their_networks_tensors(name, mo
 
 
 def test_all_shipped_weights_fit_their_budget():
-    assert sum(path.stat().st_size for path in SHIPPED.iterdir()) < 55e6
+    assert sum(path.stat().st_size for path in SHIPPED.iterdir()) < 85e6
 
 
 @pytest.mark.parametrize("model", MODELS)

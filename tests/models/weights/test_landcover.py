@@ -1,0 +1,65 @@
+"""The default weights for satellite scenes, on the sample and on real scenes."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import rioxarray
+from helpers import SAMPLE, agreement, agreement_with_fp32, finding
+
+import rsmap
+from rsmap.models.weights.registry import find_weights
+
+WATER, TREES, OPEN_LAND = 1, 2, (3, 5, 6, 8)
+
+
+@pytest.fixture(scope="module")
+def sample():
+    with rioxarray.open_rasterio(SAMPLE) as file:
+        return file.load()
+
+
+@pytest.fixture(scope="module")
+def sample_map():
+    return default_map(SAMPLE)
+
+
+def default_map(scene, **options):
+    return rsmap.classify(scene, **options).landcover.to_numpy()
+
+
+def test_they_are_the_default_for_satellite_scenes():
+    assert finding(rsmap.inspect(SAMPLE), "weights").startswith("landcover_fg_swin_kan")
+
+
+@pytest.mark.parametrize("bands", [None, "red=3,green=2,blue=1"])
+def test_the_samples_creeks_woods_and_fields_are_in_place(sample, bands):
+    _, green, red, nir = sample.to_numpy()[:, :650] / 1e4  # without the salt marsh
+    codes = default_map(SAMPLE, bands=bands)[:650]
+    assert (codes[nir < 0.5 * green] == WATER).mean() > (0.8 if bands else 0.97)
+    assert (codes[(red < 0.05) & (nir > 0.15)] == TREES).mean() > 0.9
+    assert np.isin(codes[(red > 0.11) & (nir > 0.17)], OPEN_LAND).mean() > 0.8
+    assert (codes == 0).mean() < 0.005
+
+
+def test_moving_the_scene_keeps_its_classes(sample, sample_map):
+    assert (default_map(sample[:, 4:, 4:]) == sample_map[4:, 4:]).mean() > 0.9
+
+
+def test_blocks_and_workers_do_not_change_the_map(sample_map):
+    assert np.array_equal(default_map(SAMPLE, block_size=1, workers=1), sample_map)
+
+
+def test_the_default_precision_keeps_the_map(sample, monkeypatch):
+    weights = find_weights("landcover", None).path
+    assert agreement_with_fp32(sample[:, :448, :448], weights, monkeypatch) > 0.98
+
+
+@pytest.mark.parametrize(("case", "target"), [("clearings", 0.8), ("overcast", 0.99)])
+def test_scores_on_labelled_scenes(test_data, case, target, monkeypatch):
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    scorer = [sys.executable, test_data / "tools" / "score_maps.py", case]
+    assert float(subprocess.check_output(scorer, text=True).split()[1]) >= target
