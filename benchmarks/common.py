@@ -17,6 +17,14 @@ SAMPLE = Path(__file__).parents[1] / "examples" / "virginia.tif"
 RSMAP = Path(sysconfig.get_path("scripts"), "rsmap")
 SENTINEL2_TILE = 10980
 TILED = {"tiled": True, "blockxsize": 512, "blockysize": 512}
+OTHER_BANDS = {
+    "B05": (-0.75, 0.46, 0.96, 0.17, 381),
+    "B06": (-0.46, 0.36, 0.19, 0.75, 273),
+    "B07": (-0.31, 0.21, 0.06, 0.92, 239),
+    "B11": (-2.78, -1.56, 3.62, 0.52, 2314),
+    "B12": (-2.10, -1.14, 2.95, 0.24, 1596),
+}
+"""Those that the sample lacks, by a linear regression on its four over the same ground."""
 
 
 class Run(NamedTuple):
@@ -47,11 +55,18 @@ def measure(*command: Any) -> Run:
         return Run(seconds, peak / 1e9, printed.read().decode(), usage.ru_utime + usage.ru_stime)
 
 
-def mirrored_scene(path: Path, side: int, filled: int | None = None, **layout: Any) -> Path:
+def mirrored_scene(
+    path: Path, side: int, filled: int | None = None, nine_bands: bool = False, **layout: Any
+) -> Path:
     """The sample, mirrored out to `side` pixels. Beyond `filled` pixels the file is sparse."""
     with rasterio.open(SAMPLE) as sample:
         pixels, names, scales = sample.read(), sample.descriptions, sample.scales
         profile = sample.meta | {"width": side, "height": side, "compress": "deflate"}
+    if nine_bands:
+        terms = np.concatenate([pixels, np.ones_like(pixels[:1])])
+        others = np.tensordot(list(OTHER_BANDS.values()), terms, 1).clip(1).astype(pixels.dtype)
+        pixels, names = np.concatenate([pixels, others]), (*names, *OTHER_BANDS)
+        scales, profile["count"] = scales[:1] * len(names), len(names)
     filled = filled or side
     places = np.pad(np.arange(pixels.shape[1]), (0, filled), "symmetric")[:filled]
     settings = {"predictor": 2, "sparse_ok": True, "bigtiff": "if_safer", "num_threads": "all_cpus"}

@@ -44,7 +44,7 @@ def main() -> None:
         for model in given.models or get_args(ModelName):
             side = given.side or SENTINEL2_TILE // (1 if model == DEFAULT_MODEL else 2)
             if not (scene := Path(folder, f"{side}.tif")).exists():
-                mirrored_scene(scene, side, **TILED)
+                mirrored_scene(scene, side, nine_bands=given.weights == "landcover", **TILED)
             compare(model, given.weights, scene, side)
 
 
