@@ -167,7 +167,7 @@ def plan_job(scene: Scene, weights: Weights | None, options: Options) -> Job:
     pixel_size = max(scene.grid.resolution)
     reason = "--weights"
     if weights is None:
-        name, reason = registry.suited_to(pixel_size, scene.is_rgb_image)
+        name, reason = registry.suited_to(pixel_size, scene.is_rgb_image, options.model)
         weights = registry.find_weights(name, options.model)
     info = weights.info
     _check_suits(scene, weights, options)

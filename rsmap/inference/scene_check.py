@@ -38,8 +38,8 @@ class SceneCheck(NamedTuple):
         if self.outlier_share > MOST_OUTLIERS:
             warnings.append(
                 f"{self.outlier_share:.0%} of the mapped ground is unlike anything that the "
-                "weights know. Do not trust its classes or their confidence. Check --bands, --scale "
-                "and --offset, or train your own classes with `rsmap train --labels`."
+                "weights know. Do not trust its classes or their confidence. Check --bands, "
+                "--scale and --offset, or train your own classes with `rsmap train --labels`."
             )
         if self.cloud > MOST_CLOUD * sum(self):
             warnings.append(

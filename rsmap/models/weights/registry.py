@@ -8,6 +8,7 @@ from rsmap.models.weights.file import Weights, read_weights
 from rsmap.models.weights.integrity import SHIPPED
 
 NAMES = ("landcover", "sentinel2", "aerial")
+WITH_LANDCOVER = ("fg_swin_kan",)
 COARSEST_SHIPPED = 10.0
 """Resolution of the coarsest shipped weights, in metres."""
 AERIAL_BELOW = 2.5
@@ -16,10 +17,19 @@ MAX_ENLARGEMENT = 4.04
 
 
 def shipped_weights(model: str) -> dict[str, Weights]:
-    return {name: _shipped(name, model) for name in NAMES}
+    return {name: _shipped(name, model) for name in NAMES if ships(name, model)}
+
+
+def ships(name: str, model: str) -> bool:
+    return name != "landcover" or model in WITH_LANDCOVER
 
 
 def _shipped(name: str, model: str) -> Weights:
+    if not ships(name, model):
+        raise WeightsError(
+            f"{model} has no {name} weights. Pass --model {' or '.join(WITH_LANDCOVER)}, or leave "
+            "out --weights."
+        )
     return read_weights(SHIPPED / f"{name}_{model}.safetensors")
 
 
@@ -35,10 +45,11 @@ def find_weights(name: str | Path, model: ModelName | None) -> Weights:
     return weights
 
 
-def suited_to(pixel_size: float, is_rgb_image: bool) -> tuple[str, str]:
+def suited_to(pixel_size: float, is_rgb_image: bool, model: str | None = None) -> tuple[str, str]:
     """The name of the shipped weights for a scene, and why."""
     if pixel_size < AERIAL_BELOW:
         return "aerial", f"pixels under {AERIAL_BELOW} m"
     if is_rgb_image and pixel_size < 0.95 * COARSEST_SHIPPED:
         return "aerial", "an 8-bit RGB image finer than Sentinel-2"
-    return "landcover", f"pixels from {AERIAL_BELOW} to {4 * COARSEST_SHIPPED:.0f} m"
+    name = "landcover" if ships("landcover", model or DEFAULT_MODEL) else "sentinel2"
+    return name, f"pixels from {AERIAL_BELOW} to {4 * COARSEST_SHIPPED:.0f} m"

@@ -95,6 +95,6 @@ def _start_for(scene: Scene, options: Options) -> Weights:
     start = registry.find_weights(options.weights or dense, options.model)
     if start.info.head != "dense" or start.info.from_labels or len(start.info.bands) != 3:
         raise OptionError(
-            f"--start {start.path.name} needs a dense head on three bands, as sentinel2 and aerial have."
+            f"--start {start.path.name} needs a dense head on three bands, as shipped weights have."
         )
     return start

@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import rioxarray
-from helpers import SAMPLE, agreement, agreement_with_fp32, finding
+from helpers import SAMPLE, agreement_with_fp32, finding
 
 import rsmap
+from rsmap.core.errors import WeightsError
 from rsmap.models.weights.registry import find_weights
 
 WATER, TREES, OPEN_LAND = 1, 2, (3, 5, 6, 8)
@@ -33,6 +34,12 @@ def default_map(scene, **options):
 
 def test_they_are_the_default_for_satellite_scenes():
     assert finding(rsmap.inspect(SAMPLE), "weights").startswith("landcover_fg_swin_kan")
+
+
+def test_a_network_without_them_keeps_sentinel2_and_says_so_when_asked():
+    assert finding(rsmap.inspect(SAMPLE, model="csat"), "weights").startswith("sentinel2_csat")
+    with pytest.raises(WeightsError, match="csat has no landcover weights"):
+        find_weights("landcover", "csat")
 
 
 @pytest.mark.parametrize("bands", [None, "red=3,green=2,blue=1"])

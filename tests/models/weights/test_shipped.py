@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import zipfile
+from itertools import product
 from pathlib import Path
 from typing import get_args
 
@@ -19,7 +20,7 @@ import rsmap
 from rsmap.core.choices import ModelName
 from rsmap.core.errors import RsmapError
 from rsmap.models.scorer import untrained_network
-from rsmap.models.weights.registry import SHIPPED, find_weights
+from rsmap.models.weights.registry import SHIPPED, find_weights, ships
 from rsmap.runtime import Network
 from rsmap.runtime.gpu import TorchBackend
 
@@ -38,8 +39,7 @@ def sample_map():
     return mapped(SAMPLE, "sentinel2")
 
 
-@pytest.mark.parametrize("model", MODELS)
-@pytest.mark.parametrize("name", LEGENDS)
+@pytest.mark.parametrize(("name", "model"), [x for x in product(LEGENDS, MODELS) if ships(*x)])
 def test_the_weights_have_the_promised_codes_and_their_networks_tensors(name, model):
     weights = find_weights(name, model)
     assert [land.name for land in weights.info.classes] == LEGENDS[name].split()
