@@ -1,5 +1,7 @@
 """One graph serves all weights of a shape, each with its own numbers."""
 
+import re
+from compression import zstd
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +17,7 @@ from rsmap.models.weights.file import read_weights
 from rsmap.models.weights.info import FromLabels
 from rsmap.runtime import graph
 from rsmap.runtime.cpu import CompiledBackend
+from rsmap.runtime.shipped_graphs import wanted_graphs
 
 SMALLEST = {"width": 8, "depths": [1], "kan": False, "dct": False, "gsfe": False}
 MANY = tuple(LandClass(name=f"class {n}", colour="#102030") for n in range(40))
@@ -57,6 +60,12 @@ def test_other_numbers_and_classes_need_no_export_and_give_their_own_scores(kind
             read_weights(random_weights(Path(name), options=SMALLEST, **changes))
         )
         monkeypatch.setattr(torch.export, "export", None)
+
+
+def test_the_default_networks_graphs_are_shipped_and_name_no_folder():
+    for path in wanted_graphs():
+        assert path.exists(), "Run: python -m rsmap.runtime.shipped_graphs"
+        assert not re.search(rb"site-packages|\.py\b", zstd.decompress(path.read_bytes()))
 
 
 def test_a_file_that_is_replaced_is_not_compiled_under_the_earlier_ones_name():
