@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from rsmap.core.errors import RsmapError
     from rsmap.models.factory import create_model
     from rsmap.products.result import Result
+    from rsmap.training.api import train
     from rsmap.training.from_labels.train import teach
 
 __version__ = VERSION
@@ -31,6 +32,7 @@ __all__ = [
     "inspect",
     "sample",
     "teach",
+    "train",
     "zone_areas",
 ]
 
@@ -46,6 +48,7 @@ _HOMES = {
     "inspect": "api",
     "sample": "analysis.sampling",
     "teach": "training.from_labels.train",
+    "train": "training.api",
     "zone_areas": "analysis.zonal_statistics",
 }
 

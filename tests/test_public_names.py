@@ -1,6 +1,6 @@
 import rsmap
 
-FUNCTIONS = "assess batch change classify create_model inspect sample teach zone_areas"
+FUNCTIONS = "assess batch change classify create_model inspect sample teach train zone_areas"
 
 
 def test_dir_lists_the_public_names_and_nothing_else():

@@ -40,6 +40,7 @@ class Confusion:
                 "recall": right / true,
                 "specificity": (others - (found - right)) / others,
                 "f1": 2 * right / (true + found),
+                "iou": right / (true + found - right),
             }
 
     def macro(self) -> dict[str, float]:

@@ -90,6 +90,9 @@ Map = Annotated[str, Argument(metavar="MAP", help="A land-cover map, or a result
 Field = Annotated[
     str | None, Option(help="The field that holds the classes. [default: class, label or the like]")
 ]
+Ignore = Annotated[
+    str | None, Option(help="Codes or colours of the masks that are no class, such as 255.")
+]
 Legend = Annotated[Path | None, Option(help="A table of each class's code, name and colour.")]
 Match = Annotated[
     str | None,

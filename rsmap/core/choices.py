@@ -42,6 +42,9 @@ LEGEND_TAG = "RSMAP_LEGEND"
 PROBABILITIES_TAG = "RSMAP_PROBABILITIES"
 """Tells a file of probabilities from a scene of as many bands. It holds the bands' codes."""
 
+IOU_OF = "validation_iou:"
+"""Starts the name of each class's score in a weights file."""
+
 ModelName = Literal["fg_swin_kan", "lace_net", "fs_lmffnet", "rmsenet", "csat"]
 Head = Literal["chip", "dense", "pixel"]
 Device = Literal["auto", "cpu", "cuda", "mps"]

@@ -23,7 +23,8 @@ class Scaling(Strict):
     """How a scene's values become whole levels, and those the network's input."""
 
     bits: Literal[8, 16] = 8
-    """16-bit levels hold any reflectance. The rest of these fields are about 8-bit ones."""
+    """With `white`, 16-bit levels hold any reflectance, and the rest of these fields serve only
+    the checks on a scene. Without it they divide the span of the 8-bit ones more finely."""
 
     white: PositiveFloat | None = None
     """The reflectance of grey level 255; none for weights that take 8-bit RGB as it is."""
@@ -70,6 +71,28 @@ def levels_16_bit(plane: np.ndarray) -> np.ndarray:
 
 def from_16_bit(levels: np.ndarray) -> np.ndarray:
     return (levels - np.float32(ZERO_16_BIT)) / STEPS_16_BIT
+
+
+def fine_levels(plane: np.ndarray, band: int, scaling: Scaling) -> np.ndarray:
+    """The 16-bit levels that some weights take for one band."""
+    if scaling.white or not scaling.ranges:
+        return levels_16_bit(plane)
+    low, high = scaling.span(band)
+    return levels_16_bit((plane - low) / (high - low))
+
+
+def grey_from_fine(levels: np.ndarray, scaling: Scaling) -> np.ndarray:
+    """(bands, ...) 16-bit levels as 8-bit ones."""
+    spans = scaling if scaling.white else scaling.model_copy(update={"ranges": ()})
+    return grey_levels(from_16_bit(levels), spans)
+
+
+def widened(scaling: Scaling, bands: int) -> Scaling:
+    """For more bands, which get the mean and spread of the others."""
+    more, changes = bands - len(scaling.mean), {"mean": scaling.mean, "std": scaling.std}
+    return scaling.model_copy(
+        update={key: (*own, *[float(np.mean(own))] * more) for key, own in changes.items()}
+    )
 
 
 def in_units_of(values: np.ndarray, units: Units, scaling: Scaling) -> np.ndarray:

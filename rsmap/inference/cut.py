@@ -9,7 +9,7 @@ import numpy as np
 from rsmap.core.chips import Index, Taps
 from rsmap.core.choices import NODATA, OUTSIDE_AOI
 from rsmap.core.grid import Box
-from rsmap.core.scaling import as_rgb_image, grey_levels, in_units_of, levels_16_bit
+from rsmap.core.scaling import as_rgb_image, fine_levels, grey_levels, in_units_of
 from rsmap.inference.job import Job
 from rsmap.inference.ndwi import REFLECTANCE, RGB_IMAGE, STEPS, water_evidence
 from rsmap.inference.observation import CLEAR, spectral_signs
@@ -162,7 +162,7 @@ def _levels(
         return grey_levels(planes, job.info.scaling)
     levels = np.zeros((len(job.info.inputs), *shape), np.int16)
     for place, plane in zip(places, planes, strict=True):
-        levels[place] = levels_16_bit(plane)
+        levels[place] = fine_levels(plane, place, job.info.scaling)
     return levels
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from rsmap.core.chips import Index
 from rsmap.core.choices import CHIP, RGB
-from rsmap.core.scaling import from_16_bit, grey_levels
+from rsmap.core.scaling import grey_from_fine
 from rsmap.inference.job import Job
 from rsmap.models.weights.colour_range import WINDOW, in_distribution, window_means
 from rsmap.models.weights.integrity import check_scores
@@ -68,7 +68,7 @@ def check_chips(
     for place, chip, ground, cells in zip(places, chips, real, scores, strict=True):
         means = window_means(chip[: len(job.info.bands)])
         if job.info.scaling.bits == 16:
-            means = grey_levels(from_16_bit(means), job.info.scaling)
+            means = grey_from_fine(means, job.info.scaling)
         known = in_distribution(means, weights.colour_table, weights.envelope)
         kind = np.where(known, INLIER, OUTLIER)
         if job.finds_cloud:

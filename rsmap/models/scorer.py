@@ -6,11 +6,12 @@ import torch
 from torch import Tensor, nn
 
 from rsmap.core.errors import WeightsError
+from rsmap.models.adapted import AdaptedSegmenter
 from rsmap.models.classifier import Classifier
 from rsmap.models.factory import create_model, load_backbone
 from rsmap.models.linear_probe import with_linear_probe
 from rsmap.models.segmenter import Segmenter
-from rsmap.models.standardise import Standardise, StandardiseReflectance
+from rsmap.models.standardise import Standardise, StandardiseLevels, StandardiseReflectance
 from rsmap.models.weights.file import LORA_DOWN, LORA_UP, Weights
 from rsmap.models.weights.info import WeightsInfo
 
@@ -24,12 +25,14 @@ class ChipScorer(nn.Module):
 
     def __init__(self, network: Any, info: WeightsInfo) -> None:
         super().__init__()
-        self.standardise: nn.Module = (
-            Standardise(info.scaling)
-            if info.scaling.bits == 8
-            else StandardiseReflectance(len(info.bands))
-        )
-        self.network = network
+        self.standardise: nn.Module
+        if info.scaling.bits == 8:
+            self.standardise = Standardise(info.scaling)
+        elif info.scaling.white:
+            self.standardise = StandardiseReflectance(len(info.bands))
+        else:
+            self.standardise = StandardiseLevels(info.scaling, len(info.inputs))
+        self.network, self.classes = network, len(info.classes)
         self.register_buffer("temperature", torch.tensor(info.temperature), persistent=False)
 
     @property
@@ -46,11 +49,14 @@ class ChipScorer(nn.Module):
 class PixelScorer(ChipScorer):
     """Gives (batch, outputs, side, side) bytes, a quarter as much to move as floats.
 
-    They are probabilities out of 255: of each class if the ground is seen, and then of cloud.
+    They are probabilities out of 255: of each class if the ground is seen, and then of cloud,
+    which is 0 for weights that cannot find it.
     """
 
     def forward(self, chips: Tensor) -> Tensor:
         logits = self.logits(chips).float() / self.temperature
+        if logits.shape[1] == self.classes:
+            logits = torch.cat([logits, logits[:, :1] - MOST_LOG_ODDS], 1)
         best = logits[:, :-1].amax(1, keepdim=True)
         odds = (logits - best).clamp(max=MOST_LOG_ODDS).exp()
         clear = odds[:, :-1].sum(1, keepdim=True)
@@ -66,7 +72,7 @@ def as_cells(logits: Tensor) -> Tensor:
 def untrained_network(info: WeightsInfo) -> Classifier | Segmenter:
     flags = len(info.inputs) - len(info.bands)
     outputs, bands = info.outputs, len(info.inputs) + flags
-    if info.from_labels:
+    if info.from_labels and info.head != "pixel":
         outputs, bands = info.from_labels.start_outputs, len(info.from_labels.colours.mean)
     try:
         network = create_model(
@@ -74,7 +80,11 @@ def untrained_network(info: WeightsInfo) -> Classifier | Segmenter:
         )
     except (TypeError, LookupError, ValueError) as error:
         raise WeightsError(f"{info.model} cannot take {info.options}: {error!r}.") from error
-    return with_linear_probe(network, info) if isinstance(network, Classifier) else network
+    if isinstance(network, Classifier):
+        return with_linear_probe(network, info)
+    if info.from_labels and network.encoder:
+        return AdaptedSegmenter(network.encoder, bands, info)
+    return network
 
 
 def scorer_of(network: nn.Module, info: WeightsInfo) -> ChipScorer:

@@ -16,7 +16,7 @@ WIDTHS = 16, 32, 48, 64
 
 def convolution(inputs: int, outputs: int, size: int = 1, stride: int = 1) -> nn.Sequential:
     layer = nn.Conv2d(inputs, outputs, size, stride, (size - 1) // 2, bias=False)
-    return nn.Sequential(layer, nn.BatchNorm2d(outputs), nn.ReLU())
+    return nn.Sequential(layer, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
 
 
 def resized(maps: Tensor, side: int) -> Tensor:
@@ -64,13 +64,19 @@ class PixelDecoder(nn.Module):
         return levels[1:]
 
     def forward(self, details: Sequence[Tensor], stages: Sequence[Tensor]) -> Tensor:
+        pairs, side = zip(self.projections, stages, strict=True), details[-1].shape[-1]
+        return self.decode(details, *(resized(on_tokens(*pair), side) for pair in pairs))
+
+    def decode(self, details: Sequence[Tensor], *projected: Tensor) -> Tensor:
         *finer, x = details
-        for project, features in zip(self.projections, stages, strict=True):
-            x = x + resized(on_tokens(project, features), x.shape[-1])
-        x = self.bottom(x)
+        x = self.bottom(sum(projected, x))
         for narrow, up, own in zip(self.narrow, self.up, reversed(finer), strict=True):
             x = up(resized(narrow(x), own.shape[-1]) + own)
         return self.score(x)
+
+
+def encoder_image(decoder: PixelDecoder, bands: Tensor, details: Sequence[Tensor]) -> Tensor:
+    return resized(bands[:, : len(RGB)], CHIP) + resized(decoder.colours(details[1]), CHIP)
 
 
 class Segmenter(nn.Module):
@@ -94,6 +100,4 @@ class Segmenter(nn.Module):
         details = self.head.details(bands.contiguous(memory_format=torch.channels_last))
         if self.encoder is None:
             return self.head(details, ())
-        others = self.head.colours(details[1])
-        image = resized(bands[:, : len(RGB)], CHIP) + resized(others, CHIP)
-        return self.head(details, self.encoder(image))
+        return self.head(details, self.encoder(encoder_image(self.head, bands, details)))

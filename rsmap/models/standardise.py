@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from rsmap.core.scaling import STEPS_16_BIT, ZERO_16_BIT, Scaling
+from rsmap.core.scaling import STEPS_16_BIT, ZERO_16_BIT, Scaling, widened
 
 LUMA = (0.299, 0.587, 0.114)
 BINOMIAL = torch.tensor([1.0, 4, 6, 4, 1]) / 16
@@ -43,6 +43,29 @@ class Standardise(nn.Module):
             chroma = nn.functional.pad(x - grey, (2, 2, 2, 2), mode="reflect")
             x = grey + nn.functional.conv2d(chroma, self.blur, groups=3)
         return (x - self.mean) / self.std
+
+
+class StandardiseLevels(nn.Module):
+    """16-bit chips of other values than reflectance, in proportion; then a flag for each optional
+    band. Those have the others' mean and spread."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, scaling: Scaling, inputs: int) -> None:
+        super().__init__()
+        self.needed_bands = len(scaling.mean)
+        for name in ("mean", "std"):
+            shares = torch.tensor(getattr(widened(scaling, inputs), name)) / 255
+            self.register_buffer(name, shares[:, None, None], persistent=False)
+
+    def forward(self, chips: Tensor) -> Tensor:
+        levels = chips.float()
+        values = (((levels - ZERO_16_BIT) / STEPS_16_BIT).clamp(0, 1) - self.mean) / self.std
+        needed, present = self.needed_bands, levels[:, self.needed_bands :].clamp(max=1)
+        if not present.shape[1]:
+            return values
+        return torch.cat([values[:, :needed], values[:, needed:] * present, present], 1)
 
 
 class StandardiseReflectance(nn.Module):

@@ -1,4 +1,4 @@
-"""Accuracy on class folders, through the same back ends that make maps."""
+"""Accuracy on class folders through the back ends that make maps, and an evaluation's files."""
 
 import time
 from collections.abc import Sequence
@@ -16,11 +16,12 @@ from rsmap.io.tables import write_records, write_table
 from rsmap.models.weights.integrity import check_scores
 from rsmap.runtime import Network
 from rsmap.training.held_out import HeldOut, recipe_of
+from rsmap.training.pixels.evaluate import MaskEvaluation
 from rsmap.training.reader import middle_chip
 
 IMAGES_AT_ONCE = 64
 FILES = {
-    "metrics.csv": starts_with(r"name,images,precision,.*,overall_accuracy(_std)?\n"),
+    "metrics.csv": starts_with(r"name,(images|pixels),precision,.*,overall_accuracy(_std)?\n"),
     "confusion.csv": is_confusion_table,
     "confusion.png": is_figure,
     "predictions.csv": starts_with(r"weights,image,true,predicted,confidence\n"),
@@ -76,9 +77,10 @@ def _one_label(cells: np.ndarray, narrow: list[int]) -> np.ndarray:
     return scores / scores.sum(1, keepdims=True)
 
 
-def summarise(runs: Sequence[Evaluation]) -> dict[str, Any]:
+def summarise(runs: Sequence[Evaluation | MaskEvaluation]) -> dict[str, Any]:
     """Each figure's mean over the runs and, where there are several, its standard deviation."""
     confusions = [run.confusion for run in runs]
+    unit = "images" if isinstance(runs[0], Evaluation) else "pixels"
 
     def spread(name: str, values: Sequence[float]) -> dict[str, float | None]:
         known = [value for value in values if not np.isnan(value)]
@@ -95,14 +97,16 @@ def summarise(runs: Sequence[Evaluation]) -> dict[str, Any]:
     return {
         "images": sum(len(run.held_out.images) for run in runs),
         **spread("overall_accuracy", [confusion.overall for confusion in confusions]),
+        unit: sum(int(confusion.counts.sum()) for confusion in confusions),
+        **spread("mean_iou", [confusion.macro()["iou"] for confusion in confusions]),
         "macro": spreads([confusion.macro() for confusion in confusions]),
         "classes": [
             {
                 "name": name,
-                "images": sum(int(confusion.counts[code].sum()) for confusion in confusions),
+                unit: sum(int(confusion.counts[code].sum()) for confusion in confusions),
                 **spreads([{key: x[code] for key, x in figures.items()} for figures in by_class]),
             }
-            for code, name in enumerate(runs[0].names)
+            for code, name in enumerate(confusions[0].names)
         ],
         "runs": [
             {
@@ -110,6 +114,7 @@ def summarise(runs: Sequence[Evaluation]) -> dict[str, Any]:
                 "split": run.held_out.description,
                 "images": len(run.held_out.images),
                 "overall_accuracy": confusion.overall,
+                "mean_iou": confusion.macro()["iou"],
             }
             for run, confusion in zip(runs, confusions, strict=True)
         ],
@@ -117,15 +122,19 @@ def summarise(runs: Sequence[Evaluation]) -> dict[str, Any]:
     }
 
 
-def write_evaluation(runs: Sequence[Evaluation], summary: dict[str, Any], folder: Path) -> None:
+def write_evaluation(
+    runs: Sequence[Evaluation | MaskEvaluation], summary: dict[str, Any], folder: Path
+) -> list[str]:
+    """Returns the names of the files. Masks have no table of predictions."""
+    unit = "pixels" if "pixels" in summary else "images"
     metrics, table, chart, predictions = (folder / name for name in FILES)
     overall = {key: value for key, value in summary.items() if key.startswith("overall")}
     rows = [
         *summary["classes"],
-        {"name": "(macro)", "images": summary["images"], **summary["macro"], **overall},
+        {"name": "(macro)", unit: summary[unit], **summary["macro"], **overall},
     ]
     write_records(metrics, list(rows[-1]), rows)
-    names = runs[0].names
+    names = runs[0].confusion.names
     confusion = Confusion(names, np.array(summary["confusion"]))
     confusion.write(table)
     confusion.draw(chart)
@@ -138,6 +147,9 @@ def write_evaluation(runs: Sequence[Evaluation], summary: dict[str, Any], folder
             p.max().round(4),
         )
         for run in runs
+        if isinstance(run, Evaluation)
         for image, p in zip(run.held_out.images, run.probabilities, strict=True)
     ]
-    write_table(predictions, [("weights", "image", "true", "predicted", "confidence"), *found])
+    if found:
+        write_table(predictions, [("weights", "image", "true", "predicted", "confidence"), *found])
+    return [name for name in FILES if (folder / name).exists()]

@@ -44,7 +44,8 @@ class Plan(ReadyMade):
 
     @property
     def steps(self) -> int:
-        return self.recipe.schedule.steps or self._steps_in(self.recipe.schedule.epochs or 1)
+        schedule = self.recipe.schedule
+        return schedule.most_steps or self._steps_in(schedule.epochs or 1)
 
     @property
     def validate_every(self) -> int:
@@ -96,10 +97,9 @@ class Plan(ReadyMade):
                 )
         return patches
 
-    @property
-    def knows_its_data(self) -> bool:
+    def knows_its_data(self, steps: int) -> bool:
         """Whether it has seen enough to say which colours and activations are usual."""
-        seen = self.steps * self.recipe.schedule.batch_size
+        seen = steps * self.recipe.schedule.batch_size
         if self.start and self.start.digests("train") == {i.digest for i in self.split["train"]}:
             before = self.start.info.training.recipes[-1]["schedule"]
             if before["steps"]:
@@ -113,9 +113,9 @@ class Plan(ReadyMade):
             return _images(Shuffled(self.training_images(), self.recipe, count))
         return _images(PastedChips(self._training_patches, self.recipe, count))
 
-    def range_tensors(self, device: torch.device) -> dict[str, np.ndarray]:
+    def range_tensors(self, device: torch.device, steps: int) -> dict[str, np.ndarray]:
         """For the out-of-distribution check."""
-        return self.envelope() | (self.colour_table() if self.knows_its_data else {})
+        return self.envelope() | (self.colour_table() if self.knows_its_data(steps) else {})
 
     def colour_table(self) -> dict[str, np.ndarray]:
         """Of chips with no cloud."""

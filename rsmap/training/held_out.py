@@ -14,7 +14,7 @@ from rsmap.training import folders
 from rsmap.training.folders import PARTS, Labelled
 from rsmap.training.images import read_image
 from rsmap.training.reader import Reader, Survey
-from rsmap.training.recipe import Data, Recipe
+from rsmap.training.recipe import Data, Reading, Recipe
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +31,14 @@ def recipe_of(weights: Weights) -> Recipe | None:
     return Recipe.model_validate(recipes[-1]) if recipes else None
 
 
+def for_other_data[Kind: Reading](trained: Kind, path: Path, keeps_size: bool = False) -> Kind:
+    """Without the options that an image's own tags take the place of."""
+    own = read_image(path, (0, 0, 1, 1))
+    stale = ["scale", "offset"] * (own.calibrations is not None) + ["bands"] * bool(own.names)
+    stale += ["ground_size"] * (own.resolution is not None or not keeps_size)
+    return trained.model_copy(update=dict.fromkeys(stale))
+
+
 def reader_for(
     weights: Weights, paths: Sequence[Path], given: dict[str, Any], is_own_data: bool = False
 ) -> Reader:
@@ -39,9 +47,7 @@ def reader_for(
     _check_head(weights)
     data = recipe.data if recipe else Data()
     if not is_own_data:
-        own = read_image(paths[0])
-        stale = ["ground_size", *["scale", "offset"] * (own.calibrations is not None)]
-        data = data.model_copy(update=dict.fromkeys(stale + ["bands"] * bool(own.names)))
+        data = for_other_data(data, paths[0])
     data = data.model_copy(update=given)
     survey, size = Survey.of(paths, data), info.resolution
     if survey.units == info.scaling.units and set(info.bands) <= set(survey.bands):
@@ -59,7 +65,7 @@ def _check_head(weights: Weights) -> None:
     if weights.info.head == "pixel":
         raise TrainingError(
             f"{weights.path.stem} labels each pixel of a scene, and not whole images. To measure "
-            "it, make a map and use `rsmap assess`."
+            "it, give a folder of images and masks, or make a map and use `rsmap assess`."
         )
 
 

@@ -1,15 +1,24 @@
-"""Reading one image of a class folder. Only TIFF and JPEG 2000 need the geospatial packages."""
+"""Reading one training image. Only TIFF and JPEG 2000 need the geospatial packages."""
 
 import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image
 
 from rsmap.core.choices import RGB
 from rsmap.core.errors import TrainingError
+
+if TYPE_CHECKING:
+    from rsmap.core.grid import Grid
+
+Window = tuple[int, int, int, int]
+"""Top, left, bottom and right."""
 
 RASTER_SUFFIXES = {".tif", ".tiff", ".jp2"}
 SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".ppm", ".webp", *RASTER_SUFFIXES}
@@ -32,13 +41,27 @@ class Stored:
     resolution: float | None = None
 
 
-def read_image(path: Path) -> Stored:
+def read_image(path: Path, window: Window | None = None) -> Stored:
+    """With a window, the image may be of any size."""
+    with reading(path):
+        is_raster = path.suffix.lower() in RASTER_SUFFIXES
+        return (_read_raster if is_raster else _read_with_pillow)(path, window)
+
+
+def read_place(path: Path) -> tuple[tuple[int, int], Grid | None]:
+    """An image's rows and columns, and its grid if it is georeferenced."""
+    with reading(path):
+        if path.suffix.lower() in RASTER_SUFFIXES:
+            with open_raster(path) as file:
+                return file.shape, _grid(file)
+        with Image.open(path) as image:
+            return image.size[::-1], None
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
     try:
-        return (
-            _read_raster(path)
-            if path.suffix.lower() in RASTER_SUFFIXES
-            else _read_with_pillow(path)
-        )
+        yield
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         cause = str(error.__cause__ or error).rstrip(".")
         raise TrainingError(f"Cannot read the image {path}: {cause}. Mend or remove it.") from error
@@ -52,32 +75,50 @@ def _check_size(path: Path, *sides: int) -> None:
         )
 
 
-def _read_with_pillow(path: Path) -> Stored:
-    with Image.open(path) as image:
-        _check_size(path, *image.size)
-        if image.format == "PNG" and ";16" in str(image.tile[0].args):  # Pillow would drop 8 bits
-            return _read_raster(path)
+def _read_with_pillow(path: Path, window: Window | None) -> Stored:
+    with Image.open(path) as file:
+        if not window:
+            _check_size(path, *file.size)
+        if file.format == "PNG" and ";16" in str(file.tile[0].args):  # Pillow would drop 8 bits
+            return _read_raster(path, window)
+        image = file.crop((window[1], window[0], window[3], window[2])) if window else file
         if image.mode.startswith(("I", "F")):  # one band of more than 8 bits
             return Stored(np.asarray(image)[None])
         return Stored(np.asarray(image.convert("RGB")).transpose(2, 0, 1))
 
 
-def _read_raster(path: Path) -> Stored:
+def open_raster(path: Path) -> Any:
     import rasterio
     from rasterio.errors import NotGeoreferencedWarning
 
+    with _opening, warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
+        return rasterio.open(path)
+
+
+def _grid(file: Any) -> Grid | None:
     from rsmap.core.grid import Grid
+
+    is_placed = file.crs and not file.transform.is_identity
+    return Grid(file.crs.to_wkt(), file.transform, *file.shape) if is_placed else None
+
+
+def _is_transparency(file: Any) -> bool:
+    """Near infrared is often tagged as alpha too, and has other values than these."""
+    middle = tuple((max(side // 2 - 128, 0), min(side // 2 + 128, side)) for side in file.shape)
+    return bool(np.isin(file.read(file.count, window=middle), (0, 255, 65535)).mean() > 0.8)
+
+
+def _read_raster(path: Path, window: Window | None) -> Stored:
     from rsmap.scene.file_tags import PALETTE_BANDS, band_headers, read_palette
 
-    with _opening, warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
-        file = rasterio.open(path)
-    with file:
-        _check_size(path, *file.shape)
-        values, bands = file.read(), band_headers(file)
+    with open_raster(path) as file:
+        if not window:
+            _check_size(path, *file.shape)
+        values = file.read(window=window and (window[::2], window[1::2]))
+        bands = band_headers(file)
         if (palette := read_palette(file)) is not None:
             values, bands = palette[:3, values[0]], PALETTE_BANDS
-        # Near infrared is often tagged as alpha too, and has other values than these.
-        if bands[-1].colour == "alpha" and np.isin(values[-1], (0, 255, 65535)).mean() > 0.8:
+        if bands[-1].colour == "alpha" and _is_transparency(file):
             values, bands = values[:-1], bands[:-1]
         names, colours = tuple(band.name for band in bands), tuple(band.colour for band in bands)
         if not any(names) and sorted(colours) == sorted(RGB):
@@ -85,8 +126,5 @@ def _read_raster(path: Path) -> Stored:
         calibrations = None
         if any(band.calibration for band in bands):
             calibrations = np.array([band.calibration or (1, 0) for band in bands], float)
-        size = None
-        if file.crs and not file.transform.is_identity:
-            grid = Grid(file.crs.to_wkt(), file.transform, *file.shape)
-            size = float(np.prod(grid.resolution) ** 0.5)
+        size = float(np.prod(grid.resolution) ** 0.5) if (grid := _grid(file)) else None
         return Stored(values, names if all(names) else (), calibrations, file.nodata, size)

@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-Batch = tuple[Tensor, Tensor, Tensor]
-"""The fields of some samples."""
+Batch = tuple[Tensor, ...]
+"""The fields of some samples, and then any features of a frozen encoder. The shares of masks are
+true or false: whether a pixel may be of a class."""
 
 
 class Sample(NamedTuple):

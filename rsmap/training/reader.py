@@ -13,8 +13,8 @@ from rsmap.core.choices import CHIP, RGB, unnamed_bands
 from rsmap.core.errors import TrainingError
 from rsmap.core.scaling import Scaling, Units, fitted_scaling, grey_levels
 from rsmap.models.weights.info import ReadWith, Storage
-from rsmap.training.images import Stored, read_image
-from rsmap.training.recipe import Data
+from rsmap.training.images import Stored, Window, read_image
+from rsmap.training.recipe import Data, Reading
 
 IMAGENET = Scaling(mean=(123.68, 116.28, 103.53), std=(58.4, 57.12, 57.38))
 SAMPLE_PIXELS = 500_000
@@ -32,8 +32,8 @@ class Bands(NamedTuple):
         return f"the bands {', '.join(self.names)} ({self.units})"
 
 
-def read_bands(path: Path, data: Data) -> Bands:
-    stored = read_image(path)
+def read_bands(path: Path, data: Reading, window: Window | None = None) -> Bands:
+    stored = read_image(path, window)
     places = _places(path, stored, data)
     chosen = list(places.values())
     values = stored.values[chosen].astype(np.float32)
@@ -58,11 +58,11 @@ def read_bands(path: Path, data: Data) -> Bands:
     return Bands(tuple(places), units, values, data.ground_size or stored.resolution)
 
 
-def options_to_remember(path: Path, data: Data) -> ReadWith | None:
+def options_to_remember(path: Path, data: Reading) -> ReadWith | None:
     """How an image is read, for mapping scenes that are stored like it."""
     if (data.bands, data.sensor, data.scale, data.offset) == (None,) * 4:
         return None
-    stored = read_image(path)
+    stored = read_image(path, (0, 0, 1, 1))
     tags = () if stored.calibrations is None else map(tuple, stored.calibrations.tolist())
     storage = Storage(
         band_names=stored.names or ("",) * len(stored.values),
@@ -79,7 +79,7 @@ def options_to_remember(path: Path, data: Data) -> ReadWith | None:
     )
 
 
-def _places(path: Path, stored: Stored, data: Data) -> dict[str, int]:
+def _places(path: Path, stored: Stored, data: Reading) -> dict[str, int]:
     """Each band to use, by name: red, green and blue first."""
     count = len(stored.values)
     if data.sensor and not (data.bands or stored.names):
@@ -185,13 +185,17 @@ class Survey:
     def scaling(self) -> Scaling:
         if (self.bands, self.units) == (RGB, "8-bit"):
             return IMAGENET
-        if not self.pixels.size:
-            raise TrainingError("The training images hold only nodata.")
-        if self.units == "reflectance":
-            darkest, brightest = np.percentile(self.pixels[:3], (2, 90))
-            if darkest < -0.03 or not 0.002 < brightest < 1.2:
-                raise TrainingError(
-                    f"The images have reflectances of {darkest:.3g} to {brightest:.3g}, where land "
-                    "has 0.02 to 0.4. Mend their tags, or pass --scale and --offset."
-                )
+        check_values(self.pixels, self.units)
         return fitted_scaling(self.pixels, self.units)
+
+
+def check_values(pixels: np.ndarray, units: Units) -> None:
+    if not pixels.size:
+        raise TrainingError("The training images hold only nodata.")
+    if units == "reflectance":
+        darkest, brightest = np.percentile(pixels[:3], (2, 90))
+        if darkest < -0.03 or not 0.002 < brightest < 1.2:
+            raise TrainingError(
+                f"The images have reflectances of {darkest:.3g} to {brightest:.3g}, where land "
+                "has 0.02 to 0.4. Mend their tags, or pass --scale and --offset."
+            )

@@ -23,6 +23,9 @@ from rsmap.io.files import read_toml
 Share = Annotated[float, Field(ge=0, le=1)]
 DEFAULTS = Path(__file__).parent / "defaults"
 NARROW_SHARE = 0.25
+ENDLESS = 10**9
+"""The steps of a run that the clock ends."""
+LENGTHS = {"steps", "epochs", "minutes"}
 FROM_SCRATCH = ("fs_lmffnet", "rmsenet")
 BY_CLASS = (
     *(("mosaic", key) for key in ("roads", "plain", "large_classes")),
@@ -51,18 +54,63 @@ class RecipeClass(LandClass):
         return self.water and not (self.narrow or self.fills_an_image)
 
 
-class Data(Strict):
-    name: str = ""
-    terms: str = ""
+class Reading(Strict):
+    """What some images hold, and their masks."""
+
     ground_size: PositiveFloat | None = None
-    train_share: float = Field(default=1.0, gt=0, le=1)
-    """The rest is the test split."""
-    validation_share: float = Field(default=0.05, gt=0, lt=1)
-    """Taken out of the training share."""
     bands: str | None = None
     sensor: SensorName | None = None
     scale: PositiveFloat | None = None
     offset: float | None = None
+    legend: str | dict[str, str] | None = None
+    """A table's path; or the class of each code or colour."""
+    ignore: str | None = None
+    """Codes or colours that are no class, with commas between."""
+
+
+class DataSet(Reading):
+    """One of several sets of images and masks. What it leaves out is as in `[data]`."""
+
+    folder: str
+    weight: PositiveFloat = 1.0
+    """How often its pixels are drawn, beside those of other sets."""
+
+
+class Data(Reading):
+    name: str = ""
+    terms: str = ""
+    train_share: float = Field(default=1.0, gt=0, le=1)
+    """The rest is the test split."""
+    validation_share: float = Field(default=0.05, gt=0, lt=1)
+    """Taken out of the training share."""
+
+
+class Masks(Strict):
+    """How a pixel head learns from masks, or from labels on a scene."""
+
+    frozen: bool = False
+    """Train the decoder alone, on features that the encoder gives once."""
+    crop: int = Field(default=128, ge=16, le=CHIP, multiple_of=8)
+    """The side of what it then trains on. Otherwise that is a whole chip."""
+    resolution: PositiveFloat | None = None
+    """Metres in a pixel of the network, where that is not the images' own size."""
+    optional_bands: tuple[str, ...] = ()
+    """Beside those that only some sets have."""
+    drop_bands: Share = 0.3
+    """The share of chips that lose their optional bands."""
+    balance: Share = 0.5
+    """At 0 chips are cut where labels are, and at 1 at each class equally often."""
+    class_weights: Share = 0.0
+    """At 0 each pixel weighs the same in the loss, and at 1 each class."""
+    iou_loss: NonNegativeFloat = 0.0
+    light: NonNegativeFloat = 0.03
+    """The spread of a chip's gain. Each band's own is a third of it."""
+    zoom: float = Field(default=1.0, ge=1, le=4)
+    """The most that a chip is enlarged or shrunk, if the encoder is not frozen."""
+    drop_features: Share = 0.0
+    """The share of crops that lose the encoder's features."""
+    pasted: Share = 0.0
+    """The share of chips that get ribbons and plots of other labelled ground."""
 
 
 class Augment(Strict):
@@ -180,6 +228,7 @@ class Sensing(Strict):
 class Schedule(Strict):
     steps: PositiveInt | None = None
     epochs: PositiveFloat | None = None
+    minutes: float | None = Field(default=None, gt=0, allow_inf_nan=False)
     batch_size: PositiveInt = 8
     optimiser: Literal["adamw", "adam", "muon"] = "adamw"
     learning_rate: PositiveFloat = 1e-3
@@ -200,6 +249,10 @@ class Schedule(Strict):
     """How often a run on cut-and-paste chips, which has no epochs, is validated."""
     compile: bool = False
 
+    @property
+    def most_steps(self) -> int | None:
+        return ENDLESS if self.minutes else self.steps
+
 
 class Published(Strict):
     """An accuracy that the paper reports, in per cent."""
@@ -213,7 +266,7 @@ class Recipe(Strict):
     model: ModelName = DEFAULT_MODEL
     head: Head = "dense"
     options: dict[str, Any] = Field(default_factory=dict)
-    chip: Literal[224, 448] = CHIP
+    chip: Literal[224, 448] | None = None
     pretrained: bool = True
     seed: NonNegativeInt = 0
     repeats: PositiveInt = 1
@@ -230,25 +283,31 @@ class Recipe(Strict):
     disturbance: ChipAugmentation = ChipAugmentation()
     pasting: Pasting = Pasting()
     sensing: Sensing = Sensing()
+    masks: Masks | None = None
+    sets: tuple[DataSet, ...] = ()
     schedule: Schedule
     published: tuple[Published, ...] = ()
 
     @model_validator(mode="after")
     def _check_head(self) -> Self:
         schedule = self.schedule
-        if (schedule.steps is None) == (schedule.epochs is None):
-            raise ValueError("schedule: give either steps or epochs")
-        for_chips = schedule.epochs or schedule.fit_head_first or self.augment != Augment()
-        if self.head != "chip" and for_chips:
+        if sum(getattr(schedule, unit) is not None for unit in LENGTHS) != 1:
+            raise ValueError("schedule: give either steps or epochs, or minutes")
+        if self.masks and self.head != "pixel":
+            raise ValueError('head: images and masks need "pixel"')
+        if not self.masks and (self.sets or self.data.legend or self.data.ignore):
+            raise ValueError("legend, ignore and [[sets]]: they are for images and masks")
+        for_chips = schedule.fit_head_first or self.augment != Augment()
+        if self.head != "chip" and (for_chips or (schedule.epochs and not self.masks)):
             raise ValueError('epochs, fit_head_first and [augment]: they need head = "chip"')
-        if self.head != "dense" and (self.mosaic, self.disturbance) != (
-            Layout(),
-            ChipAugmentation(),
-        ):
+        is_disturbed = self.disturbance != ChipAugmentation() and not self.masks
+        if self.head != "dense" and (self.mosaic != Layout() or is_disturbed):
             raise ValueError('[mosaic] and [disturbance]: they need head = "dense"')
-        for_pixels = (self.chip, self.pasting, self.sensing) != (CHIP, Pasting(), Sensing())
-        if self.head != "pixel" and for_pixels:
+        for_imagery = (self.pasting, self.sensing) != (Pasting(), Sensing())
+        if self.head != "pixel" and (for_imagery or self.chip not in (None, CHIP)):
             raise ValueError('chip, [pasting] and [sensing]: they need head = "pixel"')
+        if self.masks and for_imagery:
+            raise ValueError("[pasting] and [sensing]: they are not for images and masks")
         return self
 
     @model_validator(mode="after")
@@ -259,6 +318,8 @@ class Recipe(Strict):
             raise ValueError("classes: give two or more")
         if len({land.name for land in self.classes}) < len(self.classes):
             raise ValueError("classes: two have the same name")
+        if self.masks:
+            return self
         if self.head == "pixel":
             if not {*self.pasting.plot_classes, *self.pasting.ribbon_classes} <= wide or not wide:
                 raise ValueError("classes: give them all, and name no others in [pasting]")
@@ -294,7 +355,8 @@ def read_recipe(path: Path | None, changes: dict[str, Any] | None = None) -> Rec
     changes = changes or {}
     if path is None:
         kind = "from_scratch" if changes.get("model") in FROM_SCRATCH else "fine_tune"
-        path = DEFAULTS / f"{'dense' if changes.get('head') == 'dense' else kind}.toml"
+        kind = "dense" if changes.get("head") == "dense" else kind
+        path = DEFAULTS / f"{'masks' if 'masks' in changes else kind}.toml"
     try:
         return Recipe.model_validate(_merged(_read_extended(path), changes))
     except ValidationError as error:
@@ -316,7 +378,7 @@ def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     merged = base | changes
     for key, table in changes.items():
         if isinstance(table, dict) and isinstance(base.get(key), dict):
-            # A new length, in either unit, replaces the old.
-            stale = {"steps", "epochs"} if table.keys() & {"steps", "epochs"} else set()
+            # A new length, in any unit, replaces the old.
+            stale = LENGTHS if table.keys() & LENGTHS else set()
             merged[key] = {k: v for k, v in base[key].items() if k not in stale} | table
     return merged

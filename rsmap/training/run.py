@@ -3,9 +3,9 @@
 import hashlib
 import math
 import pickle
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -23,7 +23,7 @@ from rsmap.models.weights.file import Weights
 from rsmap.models.weights.info import WeightsInfo
 from rsmap.training.labelled_chip import Batch
 from rsmap.training.lora import add_updates, load_trained, trained_tensors
-from rsmap.training.loss import cell_loss
+from rsmap.training.loss import cell_loss, mask_loss
 from rsmap.training.muon import Muon, is_matrix
 from rsmap.training.recipe import Recipe, Schedule
 
@@ -45,9 +45,16 @@ class TrainingPlan(Protocol):
     def training_chips(self) -> Dataset[Any]: ...
     def validation_chips(self) -> Dataset[Any] | None: ...
     def on_device(self, batch: Sequence[Tensor], device: torch.device, training: bool) -> Batch:
-        """A batch of either dataset as chips, their classes' shares, and `Sample.squares`."""
+        """A batch of either dataset, as `Batch` describes it."""
 
     def digests(self) -> dict[str, np.ndarray]: ...
+
+
+@runtime_checkable
+class KeepsFeatures(Protocol):
+    """A plan that can hold a frozen encoder's features, so that each is computed once."""
+
+    def encode_with(self, encode: Callable[[Tensor], list[Tensor]]) -> None: ...
 
 
 class Run:
@@ -71,31 +78,68 @@ class Run:
         self.scorer = ChipScorer(network, plan.info).to(device).train()
         self.stepped: nn.Module = network
         """The network, or its wrapper that shares gradients between processes."""
-        self.trained = {n: p for n, p in network.named_parameters() if p.requires_grad}
-        self.optimiser = _optimiser(self.trained, schedule)
-        self.rates = _rates(self.optimiser, schedule, plan.steps)
+        self.trainable = {n: p for n, p in network.named_parameters() if p.requires_grad}
         self.dtype = _dtype(self.device, precision)
+        self.follow(plan)
+
+    def follow(self, plan: TrainingPlan) -> None:
+        """Begin a plan, with the network as it is now."""
+        self.plan, masks = plan, plan.recipe.masks
+        self.is_frozen = bool(masks and masks.frozen)
+        for name, parameter in self.trainable.items():
+            parameter.requires_grad_(name.startswith("head.") or not self.is_frozen)
+        if self.is_frozen and isinstance(plan, KeepsFeatures):
+            plan.encode_with(self._encode)
+        self.trained = {n: p for n, p in self.trainable.items() if p.requires_grad}
+        self.seconds = 0.0
+        """Spent on the steps so far."""
+        self.optimiser = _optimiser(self.trained, plan.recipe.schedule)
+        self.rates = _rates(self.optimiser, plan.recipe.schedule, plan.steps, lambda: self.seconds)
         self.scaler = torch.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
-        self.history: list[dict[str, float]] = []
+        self.history: list[dict[str, Any]] = []
         """For each step its loss and learning rate, and for some the validation scores."""
+
+    @torch.no_grad()
+    def _encode(self, chips: Tensor) -> list[Tensor]:
+        network = self.scorer.network
+        network.encoder.eval()
+        with self.autocast():
+            return network.encode(self.scorer.standardise(chips.to(self.device)))[0]
 
     @property
     def steps_done(self) -> int:
         return len(self.history)
+
+    @property
+    def progress(self) -> tuple[int, int]:
+        """What is done and what is to do in all: steps, or hundredths of a second."""
+        if minutes := self.plan.recipe.schedule.minutes:
+            total = math.ceil(6000 * minutes)
+            return min(int(100 * self.seconds), total), total
+        return self.steps_done, self.plan.steps
+
+    @property
+    def is_done(self) -> bool:
+        done, total = self.progress
+        return done >= total
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
 
     def step(self, *batch: Tensor) -> float:
         recipe = self.plan.recipe
-        image, shares, squares = self.plan.on_device(batch, self.device, training=True)
+        image, shares, squares, *features = self.plan.on_device(batch, self.device, training=True)
         with self.autocast():
-            logits = as_cells(self.stepped(self.scorer.standardise(image)))
-        loss = cell_loss(logits, shares, squares, recipe)
+            logits = as_cells(self.stepped(self.scorer.standardise(image), *features))
+        if recipe.masks:
+            loss = mask_loss(logits, shares, recipe.masks, recipe.schedule.label_smoothing)
+        else:
+            loss = cell_loss(logits, shares, squares, recipe)
         if not loss.isfinite():
             raise TrainingError("Training diverged. Lower the recipe's learning_rate.")
         self.optimiser.zero_grad()
-        self.scaler.scale(loss + recipe.schedule.spline_l1 * spline_l1(self.scorer)).backward()
+        penalty = 0 if self.is_frozen else recipe.schedule.spline_l1 * spline_l1(self.scorer)
+        self.scaler.scale(loss + penalty).backward()
         self.scaler.unscale_(self.optimiser)
         torch.nn.utils.clip_grad_norm_(self.trained.values(), 1.0)
         self.scaler.step(self.optimiser)
@@ -127,13 +171,15 @@ class Run:
     def save(self, checkpoint: Path) -> None:
         tensors = self.scorer.network.state_dict().items()
         running = dict(self.scorer.network.named_buffers())  # such as batch norm's statistics
+        kept = self.trainable.keys() | running.keys()
         state = {
             "recipe": self._fingerprint(),
-            "parameters": {n: t for n, t in tensors if n in self.trained or n in running},
+            "parameters": {n: t for n, t in tensors if n in kept or n.startswith("start.")},
             "optimiser": self.optimiser.state_dict(),
             "rates": self.rates.state_dict(),
             "scaler": self.scaler.state_dict(),
             "history": self.history,
+            "seconds": self.seconds,
         }
         with replacing(checkpoint) as temporary:
             torch.save(state, temporary)
@@ -153,7 +199,7 @@ class Run:
         self.rates.load_state_dict(state["rates"])
         if state["scaler"]:
             self.scaler.load_state_dict(state["scaler"])
-        self.history = state["history"]
+        self.history, self.seconds = state["history"], state["seconds"]
 
 
 def _optimiser(trained: dict[str, nn.Parameter], schedule: Schedule) -> torch.optim.Optimizer:
@@ -175,14 +221,19 @@ def _optimiser(trained: dict[str, nn.Parameter], schedule: Schedule) -> torch.op
     return kind(settings, fused=True)
 
 
-def _rates(optimiser: torch.optim.Optimizer, schedule: Schedule, steps: int) -> LRScheduler:
-    if schedule.shape == "one_cycle":
+def _rates(
+    optimiser: torch.optim.Optimizer, schedule: Schedule, steps: int, seconds: Callable[[], float]
+) -> LRScheduler:
+    """A run that the clock ends has a cosine, over its time."""
+    if schedule.shape == "one_cycle" and not schedule.minutes:
         warmup = schedule.warmup if schedule.warmup * steps != 1 else 0  # torch divides by zero
         peaks = [group["lr"] for group in optimiser.param_groups]
         return OneCycleLR(optimiser, peaks, steps, pct_start=warmup)
     warm = round(schedule.warmup * steps)
 
-    def share(step: int) -> float:
+    def share(step: float) -> float:
+        if schedule.minutes:
+            step = steps * min(seconds() / (60 * schedule.minutes), 1)
         if step < warm:
             return FIRST_RATE + (1 - FIRST_RATE) * step / warm
         fall = (1 + math.cos(math.pi * (step - warm) / max(1, steps - warm))) / 2

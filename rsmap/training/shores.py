@@ -24,7 +24,7 @@ DARKEST = 0.75
 
 def water_of(shores: Sequence[Patch], land: Sequence[Patch]) -> list[Patch]:
     """Each shore with its calm water labelled, and twice as many patches of open water."""
-    found = sorted(filter(None, map(_calm_water, shores)), key=lambda pair: pair[0].sum())
+    found = sorted(filter(None, map(calm_water, shores)), key=lambda pair: pair[0].sum())
     rng, patches = np.random.default_rng(0), []
     for colour, shore in found[: math.ceil(DARKEST * len(found))]:
         patches.append(shore)
@@ -38,7 +38,7 @@ def water_of(shores: Sequence[Patch], land: Sequence[Patch]) -> list[Patch]:
     return patches
 
 
-def _calm_water(shore: Patch) -> tuple[np.ndarray, Patch] | None:
+def calm_water(shore: Patch) -> tuple[np.ndarray, Patch] | None:
     image = shore.image.astype(np.float32)
     mean = cv2.blur(image, WINDOW).reshape(image.shape)
     spread = np.sqrt((cv2.blur(image**2, WINDOW).reshape(image.shape) - mean**2).clip(0)).mean(2)

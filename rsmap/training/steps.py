@@ -21,13 +21,16 @@ from rsmap.training.validation import validate
 CHECKPOINT_SECONDS = 120
 GPU_LOADERS = 8
 
-OnStep = Callable[[int], None]
+OnStep = Callable[[int, int], None]
+"""Called with `Run.progress`."""
 
 
 def take_steps(
-    run: Run, checkpoint: Path, on_step: OnStep, rank: int = 0, workers: int = 1
+    run: Run, checkpoint: Path | None, on_step: OnStep, rank: int = 0, workers: int = 1
 ) -> None:
     """Each worker takes its share of every batch. The first validates and saves."""
+    if run.is_done:
+        return
     plan, batch_size = run.plan, run.plan.recipe.schedule.batch_size
     held_out = plan.validation_chips()
     loaders = min(GPU_LOADERS, (os.cpu_count() or 1) // workers)
@@ -35,20 +38,34 @@ def take_steps(
         plan.training_chips(),
         range(run.steps_done * batch_size + rank, plan.steps * batch_size, workers),
         batch_size // workers,
-        loaders if run.device.type == "cuda" else 0,
+        loaders if run.device.type == "cuda" and not run.is_frozen else 0,
     )
     saved = time.monotonic()
+    began, validations = saved - run.seconds, _validations_due(run)
     for batch in loader:
         run.step(*batch)
-        if rank:
-            continue
-        is_last = run.steps_done == plan.steps
-        if held_out is not None and (is_last or run.steps_done % plan.validate_every == 0):
-            run.history[-1] |= validate(run, held_out)
-        if is_last or time.monotonic() - saved > CHECKPOINT_SECONDS:
-            run.save(checkpoint)
-            saved = time.monotonic()
-        on_step(run.steps_done)
+        run.seconds = time.monotonic() - began
+        if workers > 1 and plan.recipe.schedule.minutes:  # all go by the first one's clock
+            clock = torch.tensor(run.seconds, device=run.device)
+            distributed.broadcast(clock, 0)
+            run.seconds = clock.item()
+        if not rank:
+            if held_out is not None and (run.is_done or _validations_due(run) > validations):
+                run.history[-1] |= validate(run, held_out)
+                validations = _validations_due(run)
+            if checkpoint and (run.is_done or time.monotonic() - saved > CHECKPOINT_SECONDS):
+                run.save(checkpoint)
+                saved = time.monotonic()
+            on_step(*run.progress)
+        if run.is_done:
+            return
+
+
+def _validations_due(run: Run) -> int:
+    schedule, (done, total) = run.plan.recipe.schedule, run.progress
+    if schedule.minutes:
+        return done * schedule.validations // total
+    return done // run.plan.validate_every
 
 
 def batches(chips: Dataset[Any], order: range, size: int, loaders: int) -> DataLoader[Any]:
@@ -100,7 +117,7 @@ def _relay(news: Any, on_step: OnStep) -> None:
             return
         if isinstance(item, RsmapError):
             raise item
-        on_step(item)
+        on_step(*item)
 
 
 def _work(
@@ -127,7 +144,7 @@ def _work(
         if on_gpu:  # in place, and with the same parameters
             nn.SyncBatchNorm.convert_sync_batchnorm(run.scorer.network)
         run.stepped = nn.parallel.DistributedDataParallel(run.scorer.network)
-        take_steps(run, checkpoint, news.put, rank, workers)
+        take_steps(run, checkpoint, lambda *progress: news.put(progress), rank, workers)
         distributed.barrier()
     except RsmapError as error:
         news.put(error)

@@ -8,27 +8,35 @@ from scipy.optimize import minimize_scalar
 from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader, Dataset
 
+from rsmap.models.scorer import as_cells
 from rsmap.training.run import Run
 
 CONFIDENCE_BINS = 15
-MOST_CELLS = 64
-"""Along the side of a chip. Neighbouring pixels would add little."""
+MOST_CELLS = 64**2
+"""Of a chip, for calibration. Neighbouring pixels would add little."""
 
 
 @torch.no_grad()
-def validate(run: Run, chips: Dataset[Any]) -> dict[str, float]:
+def validate(run: Run, chips: Dataset[Any]) -> dict[str, Any]:
     """Scores on the cells that are mostly of one class, and the temperature that calibrates."""
     run.scorer.eval()
-    cell_logits, cell_labels = [], []
-    for batch in DataLoader(chips, run.plan.recipe.schedule.batch_size):
-        image, shares, _ = run.plan.on_device(batch, run.device, training=False)
+    cell_logits, cell_labels, pairs = [], [], []
+    batch_size = 1 if run.is_frozen else run.plan.recipe.schedule.batch_size
+    for batch in DataLoader(chips, batch_size):
+        image, shares, _, *features = run.plan.on_device(batch, run.device, training=False)
         with run.autocast():
-            logits = run.scorer.logits(image).float()
-        spacing = math.ceil(logits.shape[-1] / MOST_CELLS)
-        share, label = shares[..., ::spacing, ::spacing].max(1)
-        cell_logits.append(logits[..., ::spacing, ::spacing].movedim(1, -1)[share > 0.5].cpu())
-        cell_labels.append(label[share > 0.5].cpu())
+            logits = as_cells(run.scorer.network(run.scorer.standardise(image), *features))
+        outputs, labelled = shares.shape[1], shares.amax(1) > 0.5
+        logits, shares = (x[:, :outputs].movedim(1, -1)[labelled] for x in (logits.float(), shares))
+        if shares.dtype == torch.bool:  # any class that a mask allows is right
+            shares = logits.masked_fill(~shares, -torch.inf)
+        label = shares.argmax(1)
+        pairs.append(torch.bincount(label * outputs + logits.argmax(1), minlength=outputs**2))
+        spacing = math.ceil(len(label) / len(image) / MOST_CELLS) | 1
+        cell_logits.append(logits[::spacing].cpu().clone())
+        cell_labels.append(label[::spacing].cpu().clone())
     run.scorer.train()
+    counts = torch.stack(pairs).sum(0).reshape(outputs, outputs).cpu().double()
     logits, labels = torch.cat(cell_logits), torch.cat(cell_labels)
 
     def log_loss(temperature: float) -> float:
@@ -40,12 +48,12 @@ def validate(run: Run, chips: Dataset[Any]) -> dict[str, float]:
     confidence, found = (logits / temperature).softmax(1).max(1)
     right = (found == labels).float()
     gaps = torch.bincount((confidence * CONFIDENCE_BINS).long(), confidence - right)
-    both = torch.bincount(labels, right, logits.shape[1])
-    labelled, mapped = (torch.bincount(codes, minlength=len(both)) for codes in (labels, found))
+    both, true, mapped = counts.diagonal(), counts.sum(1), counts.sum(0)
     return {
-        "validation_mean_iou": (both / (labelled + mapped - both))[labelled > 0].mean().item(),
+        "confusion": counts.long().tolist() if run.is_done else None,
+        "validation_mean_iou": (both / (true + mapped - both))[true > 0].mean().item(),
         "validation_loss": cross_entropy(logits, labels).item(),
-        "validation_accuracy": right.mean().item(),
+        "validation_accuracy": (both.sum() / true.sum()).item(),
         "validation_calibration_error": gaps.abs().sum().item() / len(right),
         "temperature": temperature,
     }

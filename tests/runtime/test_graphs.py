@@ -34,7 +34,15 @@ def from_labels(bands, level, outputs):
     return own | {"from_labels": labels}
 
 
+def adapted(level, outputs, keeps_decoder):
+    own = from_labels(4, level, outputs)
+    own["from_labels"] = own["from_labels"].model_copy(update={"keeps_decoder": keeps_decoder})
+    return own | {"head": "pixel", "scaling": scaling(4, level, bits=16)}
+
+
 PAIRS = {
+    "from a dense head": (adapted(90, 11, False), adapted(50, 5, False)),
+    "from a pixel head": (adapted(90, 11, True), adapted(50, 5, True)),
     "dense": ({"cloud_output": True}, {"scaling": scaling(3, 60, smooth_chroma=True)}),
     "pixel": (PIXEL_HEAD, PIXEL_HEAD),
     "from labels": (from_labels(4, 90, 11), from_labels(1, 50, 5)),

@@ -31,12 +31,14 @@ class Provenance(Aliased):
 
 
 class FromLabels(Strict):
-    """Of weights that were trained on labels. They mix their bands into another network's colours,
-    and have a head for each pixel's spectrum."""
+    """Of weights that were fitted to the frozen encoder of others. They mix their bands into the
+    colours that it knows. Those with a dense head also have one for each pixel's spectrum."""
 
     colours: Scaling
     start_outputs: int = Field(ge=2, le=MAX_CLASSES + 1)
     """Of the head that they replaced, which is kept if it finds cloud."""
+    keeps_decoder: bool = False
+    """That head is a pixel decoder on their own bands, and takes the place of the mix."""
     pixel_size: PositiveFloat
     """Metres in a pixel of the map that they were trained on."""
     temperature: PositiveFloat = 1.0
@@ -113,8 +115,6 @@ class WeightsInfo(Aliased):
         is_pixel = self.head == "pixel"
         if is_pixel != (self.scaling.bits == 16) or (self.chip != CHIP and not is_pixel):
             raise ValueError("a pixel head, and no other, takes 16-bit levels and larger chips")
-        if is_pixel and not self.cloud_output:
-            raise ValueError("a pixel head has an output for cloud")
         return self
 
     @property

@@ -68,7 +68,7 @@ class _FineTuningPlan(ReadyMade):
     info: WeightsInfo
     chips: _Chips
     steps: int
-    validate_every: int = 0
+    validate_every: int = 1
 
     def training_chips(self) -> Dataset[Sample]:
         return self.chips
@@ -111,7 +111,7 @@ def fine_tune(
     load_trained(run.scorer.network, tensors)
     if checkpoint.exists():
         run.resume(checkpoint)
-    take_steps(run, checkpoint, lambda done: progress("Fine-tuning", done, steps))
+    take_steps(run, checkpoint, lambda *done: progress("Fine-tuning", *done))
     run.scorer.eval()
     found = []
     with torch.no_grad():

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import default_collate
 
-from rsmap.core.choices import RGB
+from rsmap.core.choices import CHIP, RGB
 from rsmap.core.errors import TrainingError
 from rsmap.core.legend import LandClass
 from rsmap.core.scaling import STEPS_16_BIT, ZERO_16_BIT, Scaling, from_16_bit, grey_levels
@@ -40,12 +40,11 @@ class SegmentationPlan:
     info: WeightsInfo
     folder: Path
     split: dict[str, list[Entry]]
-    knows_its_data = True
     _on_device: dict[Any, list[Tensor]] = field(default_factory=dict)
 
     @property
     def steps(self) -> int:
-        return self.recipe.schedule.steps or 1
+        return self.recipe.schedule.most_steps or 1
 
     @property
     def validate_every(self) -> int:
@@ -111,7 +110,10 @@ class SegmentationPlan:
             torch.cat([self.on_device(batch, device, True)[0] for batch in batches]).cpu().numpy()
         )
 
-    def range_tensors(self, device: torch.device) -> dict[str, np.ndarray]:
+    def knows_its_data(self, steps: int) -> bool:
+        return True
+
+    def range_tensors(self, device: torch.device, steps: int) -> dict[str, np.ndarray]:
         """For the out-of-distribution check: the range of red, green and blue."""
         chips = self.sample_chips(ENVELOPE_CHIPS, device)[:, : len(RGB)]
         return {ENVELOPE: envelope_of(grey_levels(from_16_bit(chip), SCALING) for chip in chips)}
@@ -151,7 +153,7 @@ def plan_segmentation(folder: Path, recipe: Recipe, start: Weights | None) -> Se
         cloud_output=True,
         bands=RGB,
         optional_bands=BANDS[len(RGB) :],
-        chip=recipe.chip,
+        chip=recipe.chip or CHIP,
         scaling=SCALING,
         resolution=RESOLUTION,
         min_area=recipe.min_area,

@@ -1,0 +1,1 @@
+"""Training a pixel head on images and masks, or on labels on a scene."""
