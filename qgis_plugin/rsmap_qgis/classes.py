@@ -1,4 +1,4 @@
-"""Train from polygons and Assess accuracy."""
+"""The two ways to train, and Assess accuracy."""
 
 from pathlib import Path
 from typing import Any
@@ -10,23 +10,57 @@ from qgis.core import (
     QgsProcessingParameterBoolean,
     QgsProcessingParameterFeatureSource,
     QgsProcessingParameterField,
+    QgsProcessingParameterFile,
     QgsProcessingParameterFileDestination,
     QgsProcessingParameterFolderDestination,
+    QgsProcessingParameterNumber,
     QgsProcessingParameterRasterLayer,
     QgsProcessingParameterString,
 )
 
 from .algorithm import WEIGHTS_FILES, Algorithm, Values
 
+FIGURES = {"users_accuracy": "user's accuracy", "producers_accuracy": "producer's", "iou": "IoU"}
+
 
 def _show_classes(classes: list[Values], feedback: Any) -> None:
     for row in classes:
-        shares = row["users_accuracy"], row["producers_accuracy"]
-        users, producers = ("not measured" if x is None else f"{x:.1%}" for x in shares)
-        feedback.pushInfo(f"{row['class_name']}: user's accuracy {users}, producer's {producers}")
+        figures = (
+            f"{title} " + ("not measured" if row[key] is None else f"{row[key]:.1%}")
+            for key, title in FIGURES.items()
+            if key in row
+        )
+        feedback.pushInfo(f"{row['class_name']}: {', '.join(figures)}")
 
 
-class TrainFromPolygons(Algorithm):
+class Training(Algorithm):
+    def add_number(self, name: str, title: str) -> None:
+        kind = QgsProcessingParameterNumber.Double
+        self.addParameter(QgsProcessingParameterNumber(name, title, kind, None, True, 0))
+
+    def add_training(self, example: str) -> None:
+        self.add_network()
+        self.add_extra(example)
+        self.addParameter(QgsProcessingParameterFileDestination("OUTPUT", "Weights", WEIGHTS_FILES))
+        self.addOutput(QgsProcessingOutputNumber("ACCURACY", "Accuracy on held-out labels"))
+
+    def training(self, values: Values, context: QgsProcessingContext) -> list[str]:
+        output = Path(self.parameterAsFileOutput(values, "OUTPUT", context)).absolute()
+        return [
+            self.network(values, context, "--start"),
+            f"--output={output}",
+            "--overwrite",  # as every Processing algorithm does with a file that it is given
+        ]
+
+    def results(self, report: Values, context: QgsProcessingContext, feedback: Any) -> Values:
+        _show_classes(report.get("classes", []), feedback)
+        return {
+            "OUTPUT": report["weights"],
+            "ACCURACY": report["scores"].get("validation_accuracy"),
+        }
+
+
+class TrainFromPolygons(Training):
     """Learns your own classes from polygons or points that you have drawn on a scene.
 
     Label each class in several places apart. If the layer is styled by its class field, the map
@@ -42,29 +76,47 @@ class TrainFromPolygons(Algorithm):
         self.addParameter(QgsProcessingParameterRasterLayer("INPUT", "Scene"))
         self.addParameter(QgsProcessingParameterFeatureSource("LABELS", "Polygons or points"))
         self.addParameter(QgsProcessingParameterField("FIELD", "Class field", None, "LABELS"))
-        self.add_network()
-        self.add_extra("--steps 200")
-        self.addParameter(QgsProcessingParameterFileDestination("OUTPUT", "Weights", WEIGHTS_FILES))
-        self.addOutput(QgsProcessingOutputNumber("ACCURACY", "Accuracy on held-out labels"))
+        self.add_training("--steps 200")
 
     def words(self, values: Values, context: QgsProcessingContext) -> list[str]:
-        output = Path(self.parameterAsFileOutput(values, "OUTPUT", context)).absolute()
         return [
             "train",
             *self.raster(values, "INPUT", context, takes_nodata=True),
             f"--labels={self.vector_file(values, 'LABELS', context)}",
             f"--field={self.text(values, 'FIELD', context)}",
-            self.network(values, context, "--start"),
-            f"--output={output}",
-            "--overwrite",  # as every Processing algorithm does with a file that it is given
+            *self.training(values, context),
         ]
 
-    def results(self, report: Values, context: QgsProcessingContext, feedback: Any) -> Values:
-        _show_classes(report["classes"], feedback)
-        return {
-            "OUTPUT": report["weights"],
-            "ACCURACY": report["scores"].get("validation_accuracy"),
+
+class TrainFromMasks(Training):
+    """Learns your own classes from a folder that holds images/ and masks/.
+
+    The legend is a table that names the masks' codes or colours. Give the weights to Classify
+    scene, for scenes with the images' bands.
+    """
+
+    title = "Train from masks"
+
+    def initAlgorithm(self, _: Any = None) -> None:
+        folder = QgsProcessingParameterFile.Folder
+        self.addParameter(QgsProcessingParameterFile("INPUT", "Images and masks", folder))
+        self.addParameter(QgsProcessingParameterFile("LEGEND", "Legend", optional=True))
+        self.add_number("GROUND_SIZE", "Metres in a pixel, for images with no georeference")
+        self.add_number("MINUTES", "Minutes to train for")
+        self.add_training("--ignore 255")
+
+    def words(self, values: Values, context: QgsProcessingContext) -> list[str]:
+        given = {
+            "legend": self.parameterAsFile(values, "LEGEND", context),
+            "minutes": self.parameterAsDouble(values, "MINUTES", context),
+            "ground-size": self.parameterAsDouble(values, "GROUND_SIZE", context),
         }
+        return [
+            "train",
+            str(Path(self.parameterAsFile(values, "INPUT", context)).absolute()),
+            *(f"--{name}={value}" for name, value in given.items() if value),
+            *self.training(values, context),
+        ]
 
 
 class AssessAccuracy(Algorithm):

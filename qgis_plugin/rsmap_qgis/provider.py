@@ -6,7 +6,7 @@ from processing.core.ProcessingConfig import ProcessingConfig, Setting
 from qgis.core import QgsProcessingProvider
 from qgis.PyQt.QtGui import QIcon
 
-from .classes import AssessAccuracy, TrainFromPolygons
+from .classes import AssessAccuracy, TrainFromMasks, TrainFromPolygons
 from .command import SETTING
 from .maps import ClassifyFolder, ClassifyPlace, ClassifyScene
 
@@ -40,6 +40,7 @@ class Provider(QgsProcessingProvider):
             ClassifyPlace,
             ClassifyFolder,
             TrainFromPolygons,
+            TrainFromMasks,
             AssessAccuracy,
         ):
             self.addAlgorithm(algorithm())

@@ -151,6 +151,8 @@ def each_algorithm(sample, labels):
     found["model"] = run(model, {output.name(): "mine"})
     checking = {"INPUT": "mine/virginia_landcover.tif", "REFERENCE": drawn, "OUTPUT": "checked"}
     found["assess"] = run("rsmap:assess_accuracy", checking)
+    pairs = {"INPUT": "pairs", "LEGEND": "legend.csv", "GROUND_SIZE": 1, "MINUTES": 0.05}
+    found["masks"] = run("rsmap:train_from_masks", pairs | {"OUTPUT": "masks.safetensors"})
     slow = {
         "INPUT": sample,
         "OUTPUT": "never",

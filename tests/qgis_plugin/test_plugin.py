@@ -20,6 +20,7 @@ from helpers import (
     mapped,
     needs_qgis,
     read,
+    rgb_image,
     write_raster,
     write_scene,
 )
@@ -55,6 +56,11 @@ def used(tmp_path_factory):
             folder / "scenes/a.tif", pixels, sample.crs, sample.transform, names=names, scale=1e-4
         )
     (folder / "scenes/empty.tif").touch()
+    for number in range(2):
+        codes = landscape(64, 64, size=16, seed=number).clip(1, 2)
+        write_raster(folder / f"pairs/images/{number}.tif", rgb_image(codes), None)
+        write_raster(folder / f"pairs/masks/{number}.tif", codes, None)
+    (folder / "legend.csv").write_text("code,name\n1,wood\n2,field\n")
     labels = shutil.copy(ROOT / "examples" / "virginia_labels.geojson", folder)
     return in_qgis(folder, "each_algorithm", SAMPLE, labels)
 
@@ -99,6 +105,14 @@ def test_a_model_trains_on_unsaved_edits_and_its_map_is_assessed(used):
     assert used["assess"]["results"]["ACCURACY"] > 0.9
     assert "<b>&: user's accuracy" in used["assess"]["log"]
     assert len(used["assess"]["layers"]) >= 2
+
+
+@needs_qgis
+def test_images_and_masks_are_trained_on(used):
+    assert "field: IoU " in used["masks"]["log"]
+    info = find_weights(used["masks"]["results"]["OUTPUT"], None).info
+    assert (info.class_names, info.resolution) == (("wood", "field"), 1)
+    assert info.training.recipes[-1]["schedule"]["minutes"] == 0.05
 
 
 @needs_qgis
