@@ -1,5 +1,6 @@
 """The examples and the archive workflows, with the shipped weights."""
 
+import json
 import runpy
 import shutil
 from pathlib import Path
@@ -47,6 +48,16 @@ def test_training_maps_its_own_classes_and_still_finds_cloud(monkeypatch):
     assert (codes[:, :200] > 0).mean() > 0.99
     assert (codes[:, 250:] > 0).mean() < 0.05
     assert agreement_with_fp32("cloudy.tif", "mine.safetensors", monkeypatch) > 0.99
+
+
+def test_the_notebook_goes_from_pairs_to_a_map(monkeypatch):
+    monkeypatch.setattr("matplotlib.pyplot.show", lambda: None)
+    shutil.copytree(ROOT / "examples", ".", dirs_exist_ok=True)
+    found = {}
+    for cell in json.loads(Path("from_pairs_to_a_map.ipynb").read_text())["cells"]:
+        if cell["cell_type"] == "code":
+            exec("".join(cell["source"]), found)
+    assert found["checked"].overall_accuracy > 0.85
 
 
 def test_the_job_files():
