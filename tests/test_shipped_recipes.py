@@ -14,14 +14,20 @@ from rsmap.models.weights.registry import SHIPPED
 from rsmap.training.recipe import Recipe, read_recipe
 
 RECIPES = ROOT / "workflows" / "shipped"
-KINDS = "sentinel2", "aerial", "landcover"
-NAMES = {f"{kind}_{model}" for kind in KINDS for model in get_args(ModelName)}
+KINDS = "sentinel2", "aerial"
+NAMES = {path.stem for path in SHIPPED.iterdir()}
 
 
-def test_there_is_one_recipe_for_each_kind_and_network():
+def test_there_is_one_recipe_for_each_shipped_file():
     assert {path.stem for path in RECIPES.glob("*.toml")} == {*KINDS, *NAMES}
     for name in NAMES:
         assert read_recipe(RECIPES / f"{name}.toml").model == name.partition("_")[2]
+
+
+@pytest.mark.parametrize("model", get_args(ModelName))
+def test_each_network_has_a_recipe_for_landcover(model):
+    recipe = read_recipe(ROOT / "workflows" / "landcover" / "recipes" / f"{model}.toml")
+    assert (recipe.model, recipe.head) == (model, "pixel")
 
 
 @pytest.mark.parametrize("path", sorted(SHIPPED.iterdir()), ids=lambda path: path.stem)
@@ -39,11 +45,13 @@ def test_a_shipped_file_has_a_recipe_of_its_augmentation_and_length(path):
 
 @pytest.mark.skipif(os.name == "nt", reason="needs bash")
 def test_the_script_trains_each_recipe_once_and_after_what_it_needs(monkeypatch):
-    Path("rsmap").write_text('#!/usr/bin/env bash\necho "$@"; touch "${!#}"\n')
-    Path("rsmap").chmod(0o755)
+    for name in "rsmap", "python":
+        Path(name).write_text('#!/usr/bin/env bash\necho "$@"; touch "${!#}"\n')
+        Path(name).chmod(0o755)
     monkeypatch.setenv("PATH", str(Path.cwd()), prepend=os.pathsep)
-    command, made = ["bash", RECIPES / "make.sh", *KINDS, "."], set()
-    for line in subprocess.check_output(command, text=True).splitlines():
+    command, made = ["bash", RECIPES / "make.sh", *KINDS, "imagery", "."], set()
+    *lines, decoder = subprocess.check_output(command, text=True).splitlines()
+    for line in lines:
         given = dict(zip(*[iter(line.split())] * 2, strict=True))
         needed = {Path(given[key]).stem for key in ("--start", "--teacher") if key in given}
         name = Path(given["-o"]).stem
@@ -52,5 +60,8 @@ def test_the_script_trains_each_recipe_once_and_after_what_it_needs(monkeypatch)
         assert needed <= made
         assert kind == "sentinel2" or given["--start"] == f"./sentinel2_{model}.safetensors"
         made.add(name)
-    assert made == NAMES
+    script, data, recipe, start, output = map(Path, decoder.split())
+    assert script.is_file()
+    assert (data.name, recipe.stem, start.stem in made) == ("imagery", output.stem, True)
+    assert {*made, output.stem} == NAMES
     assert not subprocess.check_output(command)
