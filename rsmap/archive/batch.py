@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -91,6 +92,7 @@ def _batch(
     entries = find_scenes(sources, filters, settings.options.mosaic)
     with results.errors_of(destination):
         _check_ours(destination)
+        settings = _as_begun(destination, entries, settings)
         listings = partial(Listings, destination, sources, filters, entries)
         if dry_run:
             return _dry_run(destination, entries, settings, listings())
@@ -100,6 +102,22 @@ def _batch(
             return _run(
                 destination, entries, settings, listings(), merge, progress, inputs, connect
             )
+
+
+def _as_begun(destination: Destination, entries: list[Entry], settings: Settings) -> Settings:
+    """A new default must not replace an archive's maps, or give it a second legend."""
+    earlier, folders = replace(settings, keeps_sentinel2=True), set(destination.folders())
+    if earlier.digest == settings.digest:
+        return settings
+    for entry in [entry for entry in entries if entry.folder in folders][:CHECKERS]:
+        record = results.examine(destination, entry.folder).record
+        with suppress(RsmapError):  # the survey reports it
+            if record and record.fingerprint == earlier.fingerprint(entry):
+                log.info("This folder keeps sentinel2. Pass --weights landcover to map it again.")
+                return earlier
+            if record and record.fingerprint == settings.fingerprint(entry):
+                break
+    return settings
 
 
 def _run(

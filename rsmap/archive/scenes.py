@@ -45,7 +45,11 @@ class StoppedError(Exception):
 
 
 def plan_scene(entry: Entry, settings: Settings) -> Job:
-    job = plan_job(*open_for_mapping(entry.source, settings.options), settings.options)
+    options = settings.options
+    job = plan_job(*open_for_mapping(entry.source, options), options)
+    if settings.keeps_sentinel2 and job.network.weights.path.name.startswith("landcover"):
+        options = replace(options, weights="sentinel2")
+        job = plan_job(*open_for_mapping(entry.source, options), options)
     return replace(job, observes=True)
 
 

@@ -28,6 +28,8 @@ HOW_NOT_WHAT = {"model", "weights", "device", "workers", "scheduler", "block_siz
 class Settings:
     options: Options
     polygon_format: PolygonFormat | None
+    keeps_sentinel2: bool = False
+    """The folder was begun when those weights were the default for satellite scenes."""
 
     def check(self) -> None:
         """Refuse now what would fail for every scene."""
@@ -62,7 +64,10 @@ class Settings:
     def _weights(self) -> list[Weights]:
         if self.options.weights:
             return [registry.find_weights(self.options.weights, self.options.model)]
-        return list(registry.shipped_weights(self.options.model or DEFAULT_MODEL).values())
+        shipped = registry.shipped_weights(self.options.model or DEFAULT_MODEL)
+        if self.keeps_sentinel2:
+            shipped.pop("landcover", None)
+        return list(shipped.values())
 
     @cached_property
     def digest(self) -> str:

@@ -12,6 +12,7 @@ from helpers import SAMPLE, agreement_with_fp32, finding
 
 import rsmap
 from rsmap.core.errors import WeightsError
+from rsmap.models.weights import registry
 from rsmap.models.weights.registry import find_weights
 
 WATER, TREES, OPEN_LAND = 1, 2, (3, 5, 6, 8)
@@ -70,3 +71,17 @@ def test_scores_on_labelled_scenes(test_data, case, target, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     scorer = [sys.executable, test_data / "tools" / "score_maps.py", case]
     assert float(subprocess.check_output(scorer, text=True).split()[1]) >= target
+
+
+def test_a_batch_begun_before_they_were_the_default_goes_on_as_it_began(sample, monkeypatch):
+    Path("scenes").mkdir()
+    sample[:, :64, :64].rio.to_raster("scenes/a.tif")
+    with monkeypatch.context() as before:
+        before.setattr(registry, "WITH_LANDCOVER", ())
+        rsmap.batch("scenes", "out", merge=False)
+    sample[:, 64:128, :64].rio.to_raster("scenes/b.tif")
+    rows = rsmap.batch("scenes", "out", merge=False).rows
+    assert [row.is_new for row in rows] == [False, True]
+    assert all(row.record.weights.startswith("sentinel2") for row in rows)
+    rows = rsmap.batch("scenes", "new", merge=False).rows
+    assert all(row.record.weights.startswith("landcover") for row in rows)
