@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 
 from rsmap.core.chips import Index, Taps
 from rsmap.core.choices import NODATA, OUTSIDE_AOI
+from rsmap.core.gaps import bounding, fill_gaps
 from rsmap.core.grid import Box
 from rsmap.core.scaling import as_rgb_image, fine_levels, grey_levels, in_units_of
 from rsmap.inference.job import Job
@@ -39,7 +39,7 @@ def cut_chips(job: Job, block: Index) -> CutBlock:
     core, wanted = job.plan.core(block), job.wanted_chips(block)
     if not wanted.any():
         return CutBlock(np.full(core.shape, OUTSIDE_AOI, np.uint8))
-    cut = _bounding(wanted)
+    cut = bounding(wanted)
     rows, columns = (chips[part] for chips, part in zip(job.plan.chips_of(block), cut, strict=True))
     wanted = wanted[cut]
     down, across = job.plan.rows.to_network(rows), job.plan.columns.to_network(columns)
@@ -65,31 +65,6 @@ def cut_chips(job: Job, block: Index) -> CutBlock:
     chips = [fill_gaps(levels[:, *cut], valid[cut]) for cut in cuts.values()]
     grounds = [real[cut] for cut in cuts.values()]
     return CutBlock(flags, list(cuts), chips, grounds, thumbnail, signs)
-
-
-def fill_gaps(chip: np.ndarray, valid: np.ndarray) -> np.ndarray:
-    """Mirror real ground into a chip's gaps. Black would be taken for water along their edges."""
-    if valid.all():
-        return chip
-    cut, side = _bounding(valid), len(valid)
-    chip, valid = chip[:, *cut].copy(), valid[cut]
-    if not valid.all():
-        _, labels = cv2.distanceTransformWithLabels(
-            (~valid).view(np.uint8), cv2.DIST_L2, 5, labelType=cv2.DIST_LABEL_PIXEL
-        )
-        gaps = np.argwhere(~valid)
-        nearest = np.argwhere(valid)[labels[~valid] - 1]
-        mirrored = (2 * nearest - gaps).clip(0, np.array(valid.shape) - 1)
-        sources = np.where(valid[*mirrored.T][:, None], mirrored, nearest)
-        chip[:, *gaps.T] = chip[:, *sources.T]
-    margins = [(0, 0), *((part.start, side - part.stop) for part in cut)]
-    return np.pad(chip, margins, "symmetric")
-
-
-def _bounding(mask: np.ndarray) -> tuple[slice, ...]:
-    """The smallest rectangle that holds all of a mask."""
-    spans = np.flatnonzero(mask.any(1)), np.flatnonzero(mask.any(0))
-    return tuple(slice(int(span[0]), int(span[-1]) + 1) for span in spans)
 
 
 def read_pixels(job: Job, box: Box) -> Pixels:

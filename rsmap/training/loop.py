@@ -22,7 +22,6 @@ from rsmap.training.folder_plan import Plan, plan_training
 from rsmap.training.head import fit_head
 from rsmap.training.int8_layers import RANGE_CHIPS, int8_tensors
 from rsmap.training.lora import load_trained, trained_tensors
-from rsmap.training.pixels.from_masks import plan_masks
 from rsmap.training.pixels.plan import MaskPlan
 from rsmap.training.pixels.start import first_tensors, kept_int8
 from rsmap.training.recipe import Recipe
@@ -58,8 +57,12 @@ def train(
         plan = plan_training(data, recipe, start, Network(teacher, device) if teacher else None)
     elif teacher:
         raise OptionError("--teacher is for a dense head. A pixel head's labels say where all is.")
+    elif recipe.masks:
+        from rsmap.training.pixels.from_masks import plan_masks  # which needs geospatial packages
+
+        plan = plan_masks(data, recipe, start)
     else:
-        plan = (plan_masks if recipe.masks else plan_segmentation)(data, recipe, start)
+        plan = plan_segmentation(data, recipe, start)
     counts = ", ".join(f"{len(images):,} for {part}" for part, images in plan.split.items())
     unit = "tiles" if recipe.masks else "images"
     log.info("%d classes; %s: %s.", len(plan.info.classes), unit, counts)

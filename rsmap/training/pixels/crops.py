@@ -16,7 +16,7 @@ from torch.nn.functional import layer_norm
 from torch.utils.data import Dataset
 
 from rsmap.core.choices import CELL
-from rsmap.inference.cut import fill_gaps
+from rsmap.core.gaps import fill_gaps
 from rsmap.models.weights.info import WeightsInfo
 from rsmap.training.pixels.augment import Chip, augmented
 from rsmap.training.pixels.patchwork import Piece, patchwork

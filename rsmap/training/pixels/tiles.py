@@ -14,9 +14,9 @@ from numpy.random import Generator
 
 from rsmap.core.choices import MAX_CLASSES, RGB
 from rsmap.core.errors import TrainingError
+from rsmap.core.gaps import fill_gaps
 from rsmap.core.grid import Box, Grid
 from rsmap.core.scaling import Units, fine_levels, grey_levels, in_units_of
-from rsmap.inference.cut import fill_gaps
 from rsmap.io.content import sha256_of
 from rsmap.models.weights.info import WeightsInfo
 from rsmap.training.images import read_place, reading
