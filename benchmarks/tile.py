@@ -10,6 +10,7 @@ from typing import get_args
 from common import RSMAP, SAMPLE, SENTINEL2_TILE, TILED, measure, mirrored_scene, script
 
 from rsmap.core.choices import CHIP, DEFAULT_MODEL, ModelName
+from rsmap.models.weights.registry import suited_to
 
 OVERLAP = 32
 
@@ -38,14 +39,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", help="default: all five")
     parser.add_argument("--side", type=int, help="default: a tile for fg_swin_kan, else a quarter")
-    parser.add_argument("--weights", default="landcover")
+    parser.add_argument("--weights", help="default: each network's own")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         for model in given.models or get_args(ModelName):
             side = given.side or SENTINEL2_TILE // (1 if model == DEFAULT_MODEL else 2)
-            if not (scene := Path(folder, f"{side}.tif")).exists():
-                mirrored_scene(scene, side, nine_bands=given.weights == "landcover", **TILED)
-            compare(model, given.weights, scene, side)
+            weights = given.weights or suited_to(10, False, model)[0]
+            if not (scene := Path(folder, f"{side}_{weights}.tif")).exists():
+                mirrored_scene(scene, side, nine_bands=weights == "landcover", **TILED)
+            compare(model, weights, scene, side)
 
 
 if __name__ == "__main__":

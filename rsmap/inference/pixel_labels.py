@@ -15,6 +15,8 @@ from rsmap.models.weights.integrity import check_scores
 
 PER_CENT = np.rint(np.arange(256) / 2.55).astype(np.uint8)
 CONFIDENCE = PER_CENT.clip(1)
+LIKELY, SURE = 127, 242
+"""Probabilities of cloud, out of 255."""
 
 
 def label_block(
@@ -40,6 +42,8 @@ def label_block(
         own = Box.of(rows.owned(range(row, row + 1)), columns.owned(range(column, column + 1)))
         if own.empty:
             continue
+        if job.finds_cloud:
+            planes = without_doubtful_cloud(planes)
         if job.grouping.places:
             planes = np.stack([*job.grouping.summed(planes[:-1]), *planes[:ungrouped], planes[-1]])
         if job.per_chip:
@@ -58,6 +62,16 @@ def label_block(
     return codes, per_cent
 
 
+def without_doubtful_cloud(planes: np.ndarray) -> np.ndarray:
+    """Hysteresis. A cloud or its shadow is sure somewhere; white roofs and dark woods are not."""
+    is_likely = planes[-1] > LIKELY
+    if not is_likely.any():
+        return planes
+    count, regions = cv2.connectedComponents(is_likely.view(np.uint8))
+    is_cloud = np.bincount(regions[planes[-1] > SURE], minlength=count) > 0
+    return np.concatenate([planes[:-1], [planes[-1] * is_cloud[regions]]])
+
+
 def _one_label(planes: np.ndarray, ground: np.ndarray) -> np.ndarray:
     """Every pixel gets the mean class probabilities of the chip's clear ground."""
     weights = ground * (256.0 - planes[-1])
@@ -74,6 +88,6 @@ def _decide(job: Job, planes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         np.maximum(best, ranked, out=best)
     codes, confidence = ~best.astype(np.uint8), cv2.LUT((best >> 8).astype(np.uint8), CONFIDENCE)
     if job.finds_cloud:
-        cloud = planes[-1] > 127
+        cloud = planes[-1] > LIKELY
         codes[cloud], confidence[cloud] = CLOUD, 0
     return codes, confidence
