@@ -158,7 +158,8 @@ def _local_client(options: Options) -> Iterator[Client]:
             scheduler_kwargs={"dashboard": False},
             silence_logs=logging.CRITICAL,
         ) as local,
-        Client(local, set_as_default=False) as client,
+        # By address: waiting for workers through the cluster itself breaks its connection.
+        Client(local.scheduler_address, security=security, set_as_default=False) as client,
         _gpu_workers(local.scheduler_address, gpus, security),
     ):
         try:

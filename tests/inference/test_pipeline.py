@@ -25,7 +25,7 @@ from helpers import (
 )
 
 import rsmap
-from rsmap.inference import pipeline, store
+from rsmap.inference import store
 from rsmap.runtime import Network
 
 
@@ -225,7 +225,7 @@ def test_memory_does_not_grow_with_the_scene(weights, monkeypatch):
     """With small tiles, so that small scenes show it. benchmarks/pipeline.py has the real sizes."""
     monkeypatch.setattr(Network, "load", lambda _: MeanColour())
     monkeypatch.setattr("rsmap.inference.tiles.TILE", 256)
-    monkeypatch.setattr(pipeline, "HALOS", (32,))
+    monkeypatch.setattr("rsmap.inference.sieve.HALOS", (32,))
     monkeypatch.setattr(store, "RECENT", 12)
     monkeypatch.setattr("rsmap.products.polygons.MAX_VERTICES", 2000)
 

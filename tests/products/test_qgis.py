@@ -48,7 +48,7 @@ def test_qgis_shows_change_and_a_form_for_check_points():
 
 
 def test_qgis_opens_a_mosaic_of_sheets_as_one_styled_layer(batch, monkeypatch):
-    monkeypatch.setattr("rsmap.archive.mosaic_files.SHEET_TILES", 1)
+    monkeypatch.setattr("rsmap.archive.mosaic.SHEET_TILES", 1)
     codes = landscape(900, 1200, size=200)
     (mosaic,) = batch(write_scene("scene.tif", codes), polygons=False).maps
     assert mosaic.endswith(".vrt")
